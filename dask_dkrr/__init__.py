@@ -1,0 +1,34 @@
+"""Kernel ridge regression for data larger than memory."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+__all__ = ["DKRR", "SmallPartitionsWarning", "average", "load", "local_fits", "shuffle_to_zarr"]
+
+if TYPE_CHECKING:
+    from .building_blocks import average, local_fits, shuffle_to_zarr
+    from .estimator import DKRR, load
+    from .methods.average import SmallPartitionsWarning
+
+# Imported on first use, so that `dkrr --help` and worker start-up do not pay for them.
+_HOMES = {
+    "DKRR": "estimator",
+    "load": "estimator",
+    "average": "building_blocks",
+    "local_fits": "building_blocks",
+    "shuffle_to_zarr": "building_blocks",
+    "SmallPartitionsWarning": "methods.average",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "theory":
+        return importlib.import_module(".theory", __name__)
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *__all__]

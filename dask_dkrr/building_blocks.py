@@ -1,0 +1,145 @@
+"""The averaged estimator in parts, with no intercept and no tuning."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from dask.delayed import Delayed
+
+from .data.inputs import open_table
+from .data.rows import Rows
+from .data.schema import Features, Targets
+from .data.shuffled_store import write_shuffled
+from .data.survey import Survey, survey
+from .estimator import DKRR
+from .execution import blas
+from .execution.resources import Resources
+from .execution.tasks import task, tree_reduce
+from .methods import average as average_method
+from .methods.local import Average, LocalSolver, combine
+from .numerics.arrays import Block
+from .numerics.basis import Basis
+from .numerics.kernels import CallableKernel, RadialKernel
+from .planning import measure
+from .predictor import Component, Predictor
+from .selection.request import Request
+from .storage.folders import PathLike
+from .storage.parts import loaded
+
+
+def shuffle_to_zarr(
+    X: Any,
+    y: Any,
+    path: PathLike,
+    rows_per_chunk: int = 2000,
+    *,
+    random_state: int = 0,
+    workdir: PathLike | None = None,
+) -> Any:
+    """Write the rows in random order, so that each chunk is a random partition.
+
+    The new Zarr group, which is returned, has the arrays ``"X"`` and ``"y"`` in double precision.
+    Rows that no fit could use are left out. ``workdir`` holds the scratch files.
+    """
+    request = _request(random_state=random_state, workdir=workdir)
+    if not isinstance(rows_per_chunk, int | np.integer) or rows_per_chunk < 1:
+        raise ValueError(
+            f"rows_per_chunk={rows_per_chunk!r} is not valid. Give a positive integer."
+        )
+    table, _ = open_table(X, y)
+    targets = Targets.of(table, y)
+    return write_shuffled(table, targets, path, int(rows_per_chunk), request.design.seed, workdir)
+
+
+def local_fits(
+    X: Any,
+    y: Any,
+    kernel: str | Callable[..., Any] = "gaussian",
+    sigma: Any = None,
+    lam: float | None = None,
+    *,
+    sample_weight: Any = None,
+    p: float = 2.0,
+    n_basis: int | None = None,
+    random_state: int = 0,
+) -> list[Delayed]:
+    """One delayed local fit for each chunk of ``X``; nothing runs. Each result has ``.predict``.
+
+    The chunks are taken as they are, so they should be random: see :func:`shuffle_to_zarr`.
+    The arguments are those of :class:`DKRR`.
+    """
+    given = {"kernel": kernel, "sigma": sigma, "lam": lam, "n_basis": n_basis}
+    given = {name: value for name, value in given.items() if value is not None}
+    request = _request(**given, p=p, partitions="chunks", random_state=random_state)
+    if request.lam is None or (request.sigma is None and not callable(kernel)):
+        raise ValueError("local_fits does not tune. Give sigma and lam, or use DKRR.")
+    table, _ = open_table(X, y, sample_weight)
+    features, targets, resources = Features.of(table), Targets.of(table, y), Resources.detect()
+    sizes = measure(table, features, None)
+    average_method.cost(sizes, request.design, resources.memory_per_task).fitted_into(resources)
+    if callable(kernel):
+        solver: Any = LocalSolver(CallableKernel(kernel), request.lam, p)
+    else:
+        widths = features.widths(request.sigma)
+        solver = LocalSolver(RadialKernel(request.kernel or "gaussian", widths), request.lam, p)
+    rows = Rows.in_chunks(table, features, table.caller_chunks())
+    if n_basis:
+        solver = task(_on_landmarks, solver, survey(rows, n_basis, request.design.seed))
+    return rows.map(_local_fit, solver, Predictor(features, targets, ()))
+
+
+def average(fits: Iterable[Any]) -> Delayed:
+    """The mean of local fits, weighted by their rows, as a delayed model with ``.predict``."""
+    fits = list(fits)
+    if not fits:
+        raise ValueError("There are no fits to average. Pass the result of local_fits.")
+    return task(_require_rows, tree_reduce(_combine, fits), name="average")
+
+
+def _request(**params: Any) -> Request:
+    return Request.parse(DKRR("average", **params).get_params(deep=False))
+
+
+def _on_landmarks(solver: LocalSolver, found: Survey) -> LocalSolver:
+    if not found.size:
+        return solver
+    return replace(solver, basis=Basis.spanning(solver.kernel, found.sample.X))
+
+
+def _local_fit(block: Block, solver: LocalSolver, blank: Predictor) -> Predictor:
+    n_targets = block.y.shape[1]
+    with blas.threads(1):
+        if np.isnan(block.y).any():
+            model = combine([_one_target(block, solver, target) for target in range(n_targets)])
+        else:
+            model = solver.average((block, np.array([0, block.size])))
+    component = Component(tuple(range(n_targets)), np.zeros(n_targets), model)
+    return replace(blank, components=(component,))
+
+
+def _one_target(block: Block, solver: LocalSolver, target: int) -> Average:
+    """A fit on the rows that have this target, which adds nothing to the other targets."""
+    rows, place = block.for_targets([target]), np.eye(block.y.shape[1])[target]
+    fit = solver.average((rows, np.array([0, rows.size])))
+    terms = tuple(replace(t, coefficients=t.coefficients * place) for t in map(loaded, fit.terms))
+    return replace(fit, terms=terms, weight=fit.weight * place)
+
+
+def _model(fit: Predictor) -> Average:
+    model = fit.components[0].model
+    assert isinstance(model, Average)
+    return model
+
+
+def _combine(fits: list[Predictor]) -> Predictor:
+    if len({(fit.features.names, fit.targets.names) for fit in fits}) > 1:
+        raise ValueError("These fits have different features or targets, so they have no average.")
+    component = replace(fits[0].components[0], model=combine(list(map(_model, fits))))
+    return replace(fits[0], components=(component,))
+
+
+def _require_rows(fit: Predictor) -> Predictor:
+    if not _model(fit).weight.all():
+        raise ValueError("There is no usable row: each has NaN in a feature or in the target.")
+    return fit

@@ -1,0 +1,67 @@
+"""The one door through which every kind of input becomes a table."""
+
+from dataclasses import replace
+from typing import Any
+
+import dask.array as da
+import xarray as xr
+import zarr
+
+from .gridded import Grid, gridded_table, is_xarray
+from .schema import Features
+from .table import Table, names_of
+from .tabular import tabular_table
+
+SHUFFLE_MARK = "dask_dkrr_shuffled"
+
+
+def open_table(
+    X: Any, y: Any = None, weights: Any = None, features: Features | None = None, lazy: bool = False
+) -> tuple[Table, Grid | None]:
+    """Describe the input without reading it, except to count rows whose number is unknown.
+
+    With ``features``, the table has exactly those columns. If ``lazy``, nothing is counted.
+    """
+    wanted = features.names if features is not None and features.named else None
+    expected = None if features is None else len(features.names)
+    grid = None
+    if is_xarray(X):
+        table, grid = gridded_table(X, y, weights, wanted, expected)
+    else:
+        table = tabular_table(X, y, weights, wanted, lazy)
+    found = len(names_of(table.features))
+    if expected not in (None, found):
+        raise ValueError(
+            f"X has {found} features, but DKRR is expecting {expected} features as input. "
+            "Give the columns that the model was fitted on, in the same order."
+        )
+    if len(names_of(table.weights)) > 1:
+        raise ValueError("sample_weight or where has several columns. Give one value for each row.")
+    _shuffled_source(y)
+    return replace(table, shuffled=_shuffled_source(X)), grid
+
+
+def _shuffled_source(value: Any) -> bool:
+    """Whether this is an array that ``shuffle_to_zarr`` wrote; if so, it must be whole."""
+    array = _zarr_behind(value)
+    if array is None or SHUFFLE_MARK not in array.attrs:
+        return False
+    if missing := array.nchunks - array.nchunks_initialized:
+        raise ValueError(
+            f"{array.store_path} lacks {missing} of its {array.nchunks} chunks. "
+            "Write it again with shuffle_to_zarr."
+        )
+    return True
+
+
+def _zarr_behind(value: Any) -> zarr.Array[Any] | None:
+    """The Zarr array that ``value`` was opened from, if it has not been changed since."""
+    if isinstance(value, xr.DataArray) and value.chunks and SHUFFLE_MARK in value.attrs:
+        if value.data.name.startswith("open_dataset") and "source" in value.encoding:
+            return zarr.open_array(
+                value.encoding["source"], path=value.attrs[SHUFFLE_MARK], mode="r"
+            )
+    if isinstance(value, da.Array) and value.name.startswith("from-zarr"):
+        layers = (layer for name, layer in value.dask.layers.items() if name.startswith("original"))
+        value = next((source for layer in layers for source in layer.values()), None)
+    return value if isinstance(value, zarr.Array) else None

@@ -1,0 +1,114 @@
+"""Out-of-core routing of rows to buckets, at random or by place.
+
+Each block becomes one parcel, sorted by bucket. A reader takes its range of buckets from every
+parcel, so the graph has no edge between each block and each bucket.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from dask.delayed import Delayed
+
+from ..execution.resources import Resources
+from ..execution.tasks import label, shared, task, tree_reduce
+from ..numerics.arrays import Block, Indices, Matrix
+from ..storage import folders
+from .rows import Rows
+
+MOST_BUCKETS = 2**14
+
+# Gives the rows to send, perhaps with repeats, and the bucket of each.
+Assign = Callable[[Block], tuple[Block, Indices]]
+
+
+@dataclass(frozen=True, eq=False)
+class _HeldParcel:
+    offsets: Indices
+    records: Matrix
+
+    def read(self, first: int, last: int) -> Matrix:
+        return self.records[self.offsets[first] : self.offsets[last]]
+
+
+@dataclass(frozen=True)
+class _ParcelFile:
+    """The offsets of the buckets, then the records."""
+
+    url: str
+    buckets: int
+    columns: int
+
+    def read(self, first: int, last: int) -> Matrix:
+        offsets = np.frombuffer(self._words(first, last + 1), np.int64)
+        start, stop = self.buckets + 1 + offsets[[0, -1]] * self.columns
+        return np.frombuffer(self._words(start, stop)).reshape(-1, self.columns)
+
+    def _words(self, start: int, stop: int) -> bytes:
+        if start == stop:
+            return b""
+        data = folders.filesystem(self.url).cat_file(self.url, 8 * int(start), 8 * int(stop))
+        if len(data) != 8 * (stop - start):
+            raise OSError(f"The scratch file {self.url} is cut short. Remove it and run again.")
+        return data
+
+
+@dataclass(frozen=True, eq=False)
+class Buckets:
+    counts: Indices
+    parcels: tuple[_HeldParcel | _ParcelFile, ...]
+    n_features: int
+
+    @cached_property
+    def _shared(self) -> Delayed:
+        return shared(self.parcels)
+
+    def apply(
+        self, function: Callable[..., object], first: int, last: int, *arguments: object
+    ) -> Delayed:
+        """``function(block, *arguments)`` on the rows in the buckets from ``first`` up to ``last``."""
+        span, name = (first, last, self.n_features), label(function)
+        return task(_receive, self._shared, span, function, *arguments, name=name)
+
+
+def route(
+    rows: Rows, assign: Assign, n_buckets: int, folder: str | None, resources: Resources
+) -> Buckets:
+    """Make one pass that sorts the rows into buckets, in ``folder`` or else in memory."""
+    sent = rows.map(_route, shared(assign), n_buckets, folder)
+    return resources.compute("Routing rows", tree_reduce(_collect, sent))[0]
+
+
+def _route(block: Block, assign: Assign, n_buckets: int, folder: str | None) -> Buckets:
+    block, buckets = assign(block)
+    # Sixteen-bit keys get a radix sort.
+    order = np.argsort(buckets.astype(np.uint16), kind="stable")
+    counts = np.bincount(buckets, minlength=n_buckets)
+    offsets = np.concatenate([[0], counts.cumsum()])
+    records = np.column_stack([block.X, block.y, block.w, block.position]).take(order, axis=0)
+    if folder is None or not block.size:
+        return Buckets(counts, (_HeldParcel(offsets, records),), block.X.shape[1])
+    url = f"{folder}/{block.position.min()}"
+    folders.write_file(url, offsets.data, records.data)
+    return Buckets(counts, (_ParcelFile(url, n_buckets, records.shape[1]),), block.X.shape[1])
+
+
+def _collect(parts: list[Buckets]) -> Buckets:
+    parcels = tuple(parcel for part in parts for parcel in part.parcels)
+    return Buckets(np.sum([part.counts for part in parts], axis=0), parcels, parts[0].n_features)
+
+
+def _receive(
+    parcels: tuple[_HeldParcel | _ParcelFile, ...],
+    span: tuple[int, int, int],
+    function: Callable[..., object],
+    *arguments: object,
+) -> object:
+    return function(_unpack(parcels, *span), *arguments)
+
+
+def _unpack(parcels: tuple[_HeldParcel | _ParcelFile, ...], first: int, last: int, d: int) -> Block:
+    records = np.concatenate([parcel.read(first, last) for parcel in parcels])
+    parts = records[:, :d], records[:, d:-2], records[:, -2], records[:, -1].astype(np.int64)
+    return Block(*map(np.ascontiguousarray, parts))

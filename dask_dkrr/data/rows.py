@@ -1,0 +1,151 @@
+"""A table as a stream of blocks of clean rows."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from dask.delayed import Delayed
+
+from ..execution.resources import Resources
+from ..execution.tasks import identity, label, shared, task
+from ..numerics.arrays import Block, Indices, Vector
+from .schema import Features, as_numbers, incomplete_rows
+from .table import Chunks, Layout, Region, Table, regions
+
+BLOCK_BYTES = 2**24
+BLOCK_COPIES = 6  # the most copies of a block that a task holds: raw, clean, and sorted
+FEWEST_BLOCK_ROWS = 4096
+
+Step = Callable[[Any], Block]
+
+
+def block_rows(size: int, row_bytes: int, resources: Resources) -> int:
+    """How many rows to a block: few enough for memory, and for every thread to get some."""
+    block_bytes = min(BLOCK_BYTES, resources.memory_per_task / BLOCK_COPIES / 2)
+    blocks = resources.balanced(size * row_bytes / block_bytes)
+    fewest = min(FEWEST_BLOCK_ROWS, math.ceil(block_bytes / row_bytes))
+    return max(fewest, math.ceil(size / blocks))
+
+
+def block_chunks(table: Table, resources: Resources, whole_chunks: bool = False) -> Chunks:
+    """With ``whole_chunks``, none of the caller's chunks is divided between blocks."""
+    rows = block_rows(table.size, table.row_bytes, resources)
+    if whole_chunks and not all(table.native_chunks()):
+        return table.caller_chunks()
+    return table.chunks(rows, split=not whole_chunks)
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Turns the pieces of a table's fields in one region into numbers."""
+
+    features: Features
+    layouts: tuple[tuple[Layout, ...], ...]  # of the features, the targets and the weights
+    shape: tuple[int, ...]
+
+    @classmethod
+    def of(cls, table: Table, features: Features) -> "Reader":
+        roles = (table.features, table.targets, table.weights)
+        layouts = tuple(tuple(field.layout for field in fields) for fields in roles)
+        return cls(features, layouts, table.shape)
+
+    def columns(self, pieces: Sequence[Any], shape: tuple[int, ...]) -> list[list[Vector]]:
+        """The columns of the features, of the targets and of the weights."""
+        remaining = iter(pieces)
+        return [
+            [column for layout in layouts for column in layout.columns(next(remaining), shape)]
+            for layouts in self.layouts
+        ]
+
+    def block(self, region: Region, pieces: Sequence[Any]) -> Block:
+        """The rows that have all features, a positive weight and, if there are targets, one."""
+        shape = tuple(run.stop - run.start for run in region)
+        features, targets, weights = self.columns(pieces, shape)
+        X = self.features.encode(features)
+        names = [name for layout in self.layouts[1] for name in layout.names]
+        y = as_numbers(targets, names) if targets else np.zeros((len(X), 0))
+        w = _checked_weights(weights[0]) if weights else np.ones(len(X))
+        block = Block(X, y, w, _positions(region, self.shape))
+        usable = w > 0
+        if (missing := incomplete_rows(X, self.features.coordinate_names)) is not None:
+            usable &= ~missing.any(axis=1)
+        if (missing := incomplete_rows(y, names)) is not None:
+            usable &= ~missing.all(axis=1)
+        return block if usable.all() else block.take(usable)
+
+
+def _checked_weights(column: Vector) -> Vector:
+    weights = as_numbers([column], ["sample_weight"])
+    incomplete_rows(weights, ["sample_weight"])
+    if (weights < 0).any():
+        raise ValueError("sample_weight has negative values. Use zero to leave a row out.")
+    return weights[:, 0]
+
+
+def _positions(region: Region, shape: tuple[int, ...]) -> Indices:
+    positions = np.arange(region[0].start, region[0].stop)
+    for run, n in zip(region[1:], shape[1:], strict=True):
+        positions = (positions[:, None] * n + np.arange(run.start, run.stop)).ravel()
+    return positions
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Blocks that are read afresh by each pass, in the same task that uses them."""
+
+    table: Table
+    sources: list[tuple[Callable[..., Block], tuple[Any, ...]]]
+    steps: tuple[Step, ...] = ()
+
+    @classmethod
+    def of(
+        cls, table: Table, features: Features, resources: Resources, whole_chunks: bool = False
+    ) -> "Rows":
+        return cls.in_chunks(table, features, block_chunks(table, resources, whole_chunks))
+
+    @classmethod
+    def in_chunks(cls, table: Table, features: Features, chunks: Chunks) -> "Rows":
+        read = Reader.of(table, features).block
+        pieces = zip(*(field.pieces(chunks) for field in table.fields), strict=True)
+        located = zip(regions(chunks), pieces, strict=True)
+        return cls(table, [(read, (region, list(some))) for region, some in located])
+
+    def then(self, step: Step) -> "Rows":
+        return replace(self, steps=(*self.steps, step))
+
+    def map(self, function: Callable[..., Any] = identity, *arguments: Any) -> list[Delayed]:
+        """``function(block, *arguments)`` for each block."""
+        name = label(function)
+        return [
+            task(_apply, (read, len(source), self.steps, function), *source, *arguments, name=name)
+            for read, source in self.sources
+        ]
+
+    def held(self, resources: Resources) -> "Rows":
+        """The same rows, read once and kept in the workers' memory."""
+        blocks = resources.persist("Reading", *self.map())
+        return Rows(self.table, [(identity, (block,)) for block in blocks])
+
+    def by_chunk(self) -> list[Delayed]:
+        """For each block, its rows in the order of the caller's chunks, and the chunks' bounds."""
+        edges = [np.cumsum(sizes) for sizes in self.table.caller_chunks()]
+        return self.map(_by_chunk, shared((self.table.shape, edges)))
+
+
+def _by_chunk(block: Block, grid: tuple[tuple[int, ...], list[Indices]]) -> tuple[Block, Indices]:
+    shape, edges = grid
+    along = zip(edges, np.unravel_index(block.position, shape), strict=True)
+    places = tuple(np.searchsorted(ends, index, side="right") for ends, index in along)
+    chunk = np.ravel_multi_index(places, tuple(map(len, edges)))
+    counts = np.unique(chunk, return_counts=True)[1]
+    return block.take(np.argsort(chunk, kind="stable")), np.concatenate([[0], counts.cumsum()])
+
+
+def _apply(recipe: tuple[Any, ...], *arguments: Any) -> Any:
+    read, n_source, steps, function = recipe
+    block = read(*arguments[:n_source])
+    for step in steps:
+        block = step(block)
+    return function(block, *arguments[n_source:])

@@ -1,0 +1,75 @@
+"""One pass that learns what is needed about all rows, in bounded memory."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from dask.delayed import Delayed
+
+from ..execution.tasks import tree_reduce
+from ..numerics.arrays import Block, Indices, Vector, concatenate
+from ..numerics.hashing import Purpose, position_keys, salt
+from ..numerics.moments import Moments, extremes
+from .rows import Rows
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    counts: Indices  # of usable rows, in each block
+    moments: Moments  # of the targets
+    gaps: Indices  # for each target, a fingerprint of the rows that lack it
+    low: Vector
+    high: Vector
+    sample: Block  # in random order, so that every prefix is a uniform sample too
+
+    @property
+    def size(self) -> int:
+        return int(self.counts.sum())
+
+    @property
+    def weight(self) -> float:
+        return float(self.moments.weight.max())
+
+    def target_groups(self) -> list[tuple[int, ...]]:
+        """Targets that have the same rows, and so can share a fit."""
+        distinct = dict.fromkeys(self.gaps.tolist())
+        return [tuple(np.flatnonzero(self.gaps == np.uint64(gaps)).tolist()) for gaps in distinct]
+
+
+def survey(rows: Rows, sample_size: int, seed: int) -> Delayed:
+    """A :class:`Survey` whose sample is the rows with the lowest keys, whatever the chunking."""
+    sampling = (sample_size, salt(seed, Purpose.SAMPLE))
+    combine = partial(_combine, sampling)
+    return tree_reduce(combine, rows.map(_survey, sampling), fan_in=4)
+
+
+def _survey(block: Block, sampling: tuple[int, np.uint64]) -> Survey:
+    missing = np.isnan(block.y)
+    gaps = np.zeros(block.y.shape[1], np.uint64)
+    for target in np.flatnonzero(missing.any(axis=0)) if missing.any() else ():
+        gaps[target] = position_keys(block.position[missing[:, target]], sampling[1]).sum()
+    moments = Moments.of(block.y, block.w)
+    return Survey(
+        np.array([block.size]), moments, gaps, *extremes(block.X), _lowest(block, *sampling)
+    )
+
+
+def _combine(sampling: tuple[int, np.uint64], surveys: list[Survey]) -> Survey:
+    sample = _lowest(concatenate([each.sample for each in surveys]), *sampling)
+    return Survey(
+        np.concatenate([each.counts for each in surveys]),
+        Moments.pooled([each.moments for each in surveys]),
+        np.sum([each.gaps for each in surveys], axis=0, dtype=np.uint64),
+        np.min([each.low for each in surveys], axis=0),
+        np.max([each.high for each in surveys], axis=0),
+        sample.take(np.argsort(position_keys(sample.position, sampling[1]))),
+    )
+
+
+def _lowest(block: Block, size: int, salt: np.uint64) -> Block:
+    if size == 0:
+        return block.take(np.arange(0))
+    if block.size <= size:
+        return block
+    keys = position_keys(block.position, salt)
+    return block.take(keys < np.partition(keys, size)[size])

@@ -1,0 +1,191 @@
+"""One description of every kind of input: arrays laid over a grid of rows."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+import zarr
+
+from ..numerics.arrays import Vector
+
+Chunks = tuple[tuple[int, ...], ...]
+Region = tuple[slice, ...]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How an array lies on the grid: its leading dimensions run along ``axes``.
+
+    Several columns are either a further, last dimension (``wide``) or the fields of a record.
+    """
+
+    names: tuple[str, ...]
+    axes: tuple[int, ...] = (0,)
+    wide: bool = False
+
+    def columns(self, piece: Any, shape: tuple[int, ...]) -> list[Vector]:
+        """The columns of a piece of the array, broadcast to the rows of its region."""
+        piece = np.asarray(piece)
+        if piece.dtype.names:
+            parts = [piece[name] for name in piece.dtype.names]
+        else:
+            parts = list(np.moveaxis(piece, -1, 0)) if self.wide else [piece]
+        if len(self.axes) < len(shape):
+            spread = tuple(n if axis in self.axes else 1 for axis, n in enumerate(shape))
+            parts = [np.broadcast_to(part.reshape(spread), shape) for part in parts]
+        return [part.reshape(-1) for part in parts]
+
+
+@dataclass(frozen=True)
+class Field:
+    """A NumPy, Dask or Zarr array, or an xarray variable that reads from a file on demand."""
+
+    array: Any
+    layout: Layout
+    attrs: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def lazy(self) -> bool:
+        return not isinstance(self.array, np.ndarray)
+
+    @property
+    def chunks(self) -> Chunks | None:
+        """The units in which the array is read, if it has any."""
+        match self.array:
+            case da.Array():
+                return self.array.chunks
+            case zarr.Array():
+                sizes = self.array.shards or self.array.chunks
+            case xr.Variable() if preferred := self.array.encoding.get("preferred_chunks"):
+                sizes = tuple(preferred.get(dim, 1) for dim in self.array.dims)
+            case _:
+                return None
+        return da.core.normalize_chunks(sizes, self.array.shape)
+
+    def as_dask(self, chunks: Chunks) -> da.Array:
+        """The array with one block for each region of the grid."""
+        wanted = (*(chunks[axis] for axis in self.layout.axes), *((-1,) * self.layout.wide))
+        if isinstance(self.array, da.Array):
+            unknown = math.isnan(sum(map(sum, chunks)))
+            return self.array.rechunk(
+                {1: -1} if unknown and self.layout.wide else {} if unknown else wanted
+            )
+        if self._splits_chunks(chunks):
+            return da.from_array(self.array, self.chunks, name=False).rechunk(wanted)
+        if isinstance(self.array, xr.Variable):
+            return self.array.chunk(dict(zip(self.array.dims, wanted, strict=True))).data
+        return da.from_array(self.array, wanted, name=False)
+
+    def pieces(self, chunks: Chunks) -> list[Any]:
+        """For each region, in order, something that ``np.asarray`` reads, or a Delayed of it."""
+        axes = self.layout.axes
+        if isinstance(self.array, da.Array) or self._splits_chunks(chunks):
+            blocks = self.as_dask(chunks).to_delayed()
+            blocks = blocks[..., 0] if self.layout.wide else blocks
+            places = itertools.product(*(range(len(sizes)) for sizes in chunks))
+            return [blocks[tuple(place[axis] for axis in axes)] for place in places]
+        selections = [tuple(region[axis] for axis in axes) for region in regions(chunks)]
+        if isinstance(self.array, zarr.Array):
+            return [_Unread(self.array, selection) for selection in selections]
+        return [self.array[selection] for selection in selections]
+
+    def _splits_chunks(self, chunks: Chunks) -> bool:
+        """Whether reading region by region would decode the same Zarr chunk many times."""
+        if not isinstance(self.array, zarr.Array):
+            return False
+        sizes = zip(self.layout.axes, self.array.chunks, self.array.shape, strict=False)
+        return any(min(size, n) > 2 * max(chunks[axis]) for axis, size, n in sizes)
+
+
+@dataclass(frozen=True)
+class _Unread:
+    array: zarr.Array[Any]
+    selection: Region
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        return self.array[self.selection]
+
+
+@dataclass(frozen=True)
+class Table:
+    """Features, targets and weights over a grid of rows; most inputs have a grid of one axis."""
+
+    shape: tuple[int, ...]
+    features: Sequence[Field]
+    targets: Sequence[Field] = ()
+    weights: Sequence[Field] = ()  # none or one; at prediction, the mask
+    named: bool = False  # whether the features' names came with the data
+    shuffled: bool = False  # whether the rows are known to be in random order
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def fields(self) -> list[Field]:
+        return [*self.features, *self.targets, *self.weights]
+
+    @property
+    def row_bytes(self) -> int:
+        """The size of a row in a block, with its weight and position."""
+        return 8 * (len(names_of(self.features)) + len(names_of(self.targets)) + 2)
+
+    def native_chunks(self) -> list[tuple[int, ...] | None]:
+        """The caller's chunks along each axis, from the array that spans the most axes."""
+        chunks: list[tuple[int, ...] | None] = [None] * len(self.shape)
+        for source in sorted(self.fields, key=lambda source: -len(source.layout.axes)):
+            for axis, sizes in zip(source.layout.axes, source.chunks or (), strict=False):
+                chunks[axis] = chunks[axis] or sizes
+        return chunks
+
+    def caller_chunks(self) -> Chunks:
+        """The same, with a single chunk along an axis that has none."""
+        native = zip(self.shape, self.native_chunks(), strict=True)
+        return tuple(sizes or (n,) for n, sizes in native)
+
+    def unordered(self) -> "Table":
+        return replace(self, shuffled=False)
+
+    def chunks(self, rows: int, merge: bool = True, split: bool = True) -> Chunks:
+        """Regions of about ``rows`` rows that follow the caller's chunks where they can."""
+        native = self.native_chunks()
+        extents = [max(max(sizes), 1) if sizes else 1 for sizes in native]
+        too_large = split and math.prod(extents) > 2 * rows
+        for axis in range(len(extents)) if too_large else ():
+            extents[axis] = math.ceil(extents[axis] / math.ceil(math.prod(extents) / rows))
+        for axis in reversed(range(len(extents))):
+            if native[axis] is None or (merge and not too_large):
+                grown = extents[axis] * max(1, rows // math.prod(extents))
+                extents[axis] = max(1, min(grown, self.shape[axis]))
+        return tuple(
+            _runs(n, extent) if sizes is None or too_large else _merged(sizes, extent * merge)
+            for n, sizes, extent in zip(self.shape, native, extents, strict=True)
+        )
+
+
+def names_of(fields: Sequence[Field]) -> tuple[str, ...]:
+    return tuple(name for source in fields for name in source.layout.names)
+
+
+def regions(chunks: Chunks) -> list[Region]:
+    edges = (itertools.pairwise([0, *itertools.accumulate(sizes)]) for sizes in chunks)
+    return list(itertools.product(*([slice(*pair) for pair in pairs] for pairs in edges)))
+
+
+def _runs(n: int, extent: int) -> tuple[int, ...]:
+    return (extent,) * (n // extent) + (n % extent,) * bool(n % extent) or (0,)
+
+
+def _merged(sizes: tuple[int, ...], extent: int) -> tuple[int, ...]:
+    merged = [sizes[0]]
+    for size in sizes[1:]:
+        if extent and merged[-1] + size <= extent:
+            merged[-1] += size
+        else:
+            merged.append(size)
+    return tuple(merged)

@@ -1,0 +1,144 @@
+"""Tables from NumPy, Dask and Zarr arrays, and from pandas and Dask frames."""
+
+import sys
+from collections import Counter
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import scipy.sparse
+import xarray as xr
+import zarr
+
+from .table import Field, Layout, Table, names_of
+
+
+def is_dask_frame(value: Any) -> bool:
+    frames = sys.modules.get("dask.dataframe")  # slow to import, and loaded if the caller has one
+    return frames is not None and isinstance(value, frames.DataFrame | frames.Series)
+
+
+def has_names(value: Any) -> bool:
+    """As in scikit-learn, labels are names only if all of them are text."""
+    return hasattr(value, "columns") and all(isinstance(label, str) for label in value.columns)
+
+
+def tabular_table(
+    X: Any, y: Any, weights: Any, wanted: tuple[str, ...] | None, lazy: bool
+) -> Table:
+    """With ``wanted``, named columns are picked by name. If ``lazy``, rows may stay uncounted."""
+    named = has_names(X)
+    if named and wanted is not None:
+        require_names(wanted, X.columns, "X")
+        X = X if tuple(X.columns) == wanted else X[list(wanted)]
+    count = not lazy or weights is not None
+    features = fields_of(X, "x", count)
+    if not features:
+        raise ValueError("X has no columns. Give at least one feature.")
+    if not hasattr(X, "columns") and not features[0].layout.wide:
+        raise ValueError(
+            f"X has shape {features[0].array.shape}, but needs a row for each sample and a column "
+            "for each feature. Reshape your data with X.reshape(-1, 1) if it is a single feature."
+        )
+    if not names_of(features):
+        raise ValueError(
+            f"X has 0 feature(s) (shape={features[0].array.shape}) while a minimum of 1 is required."
+        )
+    rows = features[0].array.shape[0]
+    targets = [] if y is None else fields_of(y, "y")
+    weighting = [] if weights is None else fields_of(weights, "weight")
+    for role, fields in {"y": targets, "sample_weight or where": weighting}.items():
+        if fields and fields[0].array.shape[0] != rows:
+            raise ValueError(
+                f"X has {rows:,} rows and {role} has {fields[0].array.shape[0]:,}: their lengths "
+                "are inconsistent. Give one value for each row of X."
+            )
+    return Table((rows,), features, targets, weighting, named)
+
+
+def require_names(wanted: Any, available: Any, owner: str) -> None:
+    if missing := [name for name in wanted if name not in available]:
+        raise ValueError(
+            f"{owner} has no {', '.join(map(repr, missing))}. "
+            f"It has {', '.join(map(repr, available))}: check the spelling, or rename."
+        )
+
+
+def fields_of(value: Any, prefix: str, count: bool = True) -> list[Field]:
+    """The columns of anything with one row axis. Unnamed ones are ``prefix`` and a number."""
+    if isinstance(value, xr.Dataset):
+        return [field for name in value.data_vars for field in fields_of(value[name], prefix)]
+    if isinstance(value, pd.DataFrame) or is_dask_frame(value):
+        return _frame_fields(value, prefix, count)
+    label = value.name if isinstance(value, pd.Series | xr.DataArray) else None
+    attrs = value.attrs if isinstance(value, xr.DataArray) else {}
+    array = _as_array(value, prefix)
+    if isinstance(array, da.Array) and np.isnan(array.shape[int(not count) :]).any():
+        array = array.copy().compute_chunk_sizes()
+    if array.ndim not in (1, 2):
+        raise ValueError(
+            f"{_role(prefix)} has {array.ndim} dimensions, and a table has one or two. "
+            "Reshape your data to one row for each sample, or pass xarray objects."
+        )
+    if array.ndim == 1:
+        return [Field(array, Layout((prefix if label is None else str(label),)), attrs)]
+    return [Field(array, Layout(_numbered(prefix, array.shape[1]), wide=True))]
+
+
+def _as_array(value: Any, prefix: str) -> Any:
+    if scipy.sparse.issparse(value):
+        raise TypeError(f"{_role(prefix)} is sparse, which is not supported. Use .toarray().")
+    if isinstance(value, str | bytes) or hasattr(value, "__fspath__"):
+        raise TypeError(
+            f"{_role(prefix)} is a path, not data. Open it first, for example with "
+            "xarray.open_zarr(path) or zarr.open_array(path, mode='r')."
+        )
+    if isinstance(value, xr.DataArray):
+        value = (
+            value.data if value.chunks or value.variable._in_memory else value.chunk("auto").data
+        )
+    if isinstance(value, da.Array | zarr.Array):
+        return value
+    if isinstance(value, pd.Series):
+        return column_values(value)
+    return unmasked(value)
+
+
+def unmasked(value: Any) -> Any:
+    """A plain array, with NaN for what a masked array hides."""
+    return value.astype(float).filled(np.nan) if np.ma.isMaskedArray(value) else np.asarray(value)
+
+
+def column_values(column: pd.Series) -> Any:
+    """A pandas column as NumPy, with NaN for the missing values of nullable numbers."""
+    if column.dtype.kind in "biuf" and not isinstance(column.dtype, np.dtype):
+        return column.to_numpy(float, na_value=np.nan)
+    return column.to_numpy()
+
+
+def _frame_fields(frame: Any, prefix: str, count: bool) -> list[Field]:
+    if frame.ndim == 1:
+        names = (prefix if frame.name is None else str(frame.name),)
+        frame = frame.to_frame()
+    else:
+        names = tuple(frame.columns) if has_names(frame) else _numbered(prefix, len(frame.columns))
+    if repeated := [name for name, times in Counter(names).items() if times > 1]:
+        raise ValueError(f"More than one column is named {repeated[0]!r}. Rename or drop one.")
+    if isinstance(frame, pd.DataFrame):
+        columns = (column_values(column) for _, column in frame.items())
+        return [Field(values, Layout((name,))) for name, values in zip(names, columns, strict=True)]
+    records = frame.map_partitions(_records, meta=_records(frame._meta))
+    return [Field(records.compute_chunk_sizes() if count else records, Layout(names))]
+
+
+def _records(frame: pd.DataFrame) -> Any:
+    return np.asarray(np.rec.fromarrays([column_values(column) for _, column in frame.items()]))
+
+
+def _numbered(prefix: str, count: int) -> tuple[str, ...]:
+    return tuple(f"{prefix}{number}" for number in range(count))
+
+
+def _role(prefix: str) -> str:
+    return {"x": "X", "weight": "sample_weight"}.get(prefix, prefix)

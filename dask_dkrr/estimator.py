@@ -1,0 +1,165 @@
+"""The scikit-learn estimator: parameters and delegation."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import Tags
+
+from . import fitting, planning
+from .data.inputs import open_table
+from .data.schema import Features, Targets
+from .data.table import Table
+from .selection.request import Request
+from .storage.folders import PathLike
+from .storage.models import load_model, save_model
+
+
+class DKRR(RegressorMixin, BaseEstimator):
+    """Kernel ridge regression on data of any size.
+
+    Minimises ``(1/W) Σ w (f(x) - y)² + lam ‖f‖ᵖ`` with ``W = Σ w``. What is left at ``"auto"`` is
+    chosen from the data; what is given is obeyed.
+
+    Args:
+        method: ``"average"``, the weighted mean of exact fits on random partitions;
+            ``"nystrom"``, the best fit on shared landmarks; ``"cells"``, blended local exact fits;
+            or ``"fourier"``, a Fourier series, for up to three features.
+        kernel: With ``r = ‖(x - u) / sigma‖``, ``"gaussian"`` is ``exp(-r²)``; ``"matern12"``,
+            ``"matern32"`` and ``"matern52"`` are as in scikit-learn. Or any Mercer kernel, as a
+            callable ``(A, B) -> matrix`` on the rows as given.
+        sigma: The width in the features' own units: a number, one per feature, or a dict by name.
+        lam: The weight of the penalty.
+        p: The exponent of the penalty.
+        partitions: The number of random partitions, or ``"chunks"`` for the input's own chunks.
+        n_basis: The number of shared landmarks.
+        fit_intercept: Whether to subtract the target's mean first.
+        clip: ``M`` or ``(low, high)``: the range onto which predictions are projected.
+        validation: The held-out error that tuning minimises: that of ``"random"`` rows, of
+            ``"blocks"`` (regions), or ``"both"``.
+        workdir: A folder or URL that all workers see, for scratch and large models.
+        memory: The working memory of each worker, such as ``"2GB"``.
+        random_state: The seed of all random choices.
+
+    Attributes:
+        method_: The method used.
+        kernel_: The kernel used.
+        sigma_: The widths used, in a form that ``sigma`` takes.
+        lam_: The ``lam`` used.
+        noise_: The standard deviation of the noise, in the target's units.
+        n_samples_: The number of rows used.
+        report_: What was used, dropped and chosen, and what it took.
+    """
+
+    def __init__(
+        self,
+        method: str = "auto",
+        *,
+        kernel: str | Callable[..., Any] = "auto",
+        sigma: Any = "auto",
+        lam: float | str = "auto",
+        p: float = 2.0,
+        partitions: int | str = "auto",
+        n_basis: int | str = "auto",
+        fit_intercept: bool = True,
+        clip: float | tuple[float, float] | None = None,
+        validation: str = "auto",
+        workdir: PathLike | None = None,
+        memory: int | str = "auto",
+        random_state: int = 0,
+    ) -> None:
+        self.method = method
+        self.kernel = kernel
+        self.sigma = sigma
+        self.lam = lam
+        self.p = p
+        self.partitions = partitions
+        self.n_basis = n_basis
+        self.fit_intercept = fit_intercept
+        self.clip = clip
+        self.validation = validation
+        self.workdir = workdir
+        self.memory = memory
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, unlabeled: Any = None) -> Self:
+        """Fit, on the current Dask scheduler. Rows with NaN are left out, for each target apart.
+
+        Args:
+            X: Features: NumPy, Dask or Zarr arrays, pandas or Dask frames, or xarray objects.
+            y: One target or several.
+            sample_weight: A weight for each row; only their ratios matter.
+            unlabeled: More rows of features, without targets, for the semi-supervised estimator.
+        """
+        request, table, features, extra = self._problem(X, y, sample_weight, unlabeled)
+        return self._adopt(fitting.fit(request, table, Targets.of(table, y), features, extra))
+
+    def plan(
+        self, X: Any, y: Any, sample_weight: Any = None, unlabeled: Any = None
+    ) -> planning.Plan:
+        """What :meth:`fit` would take with each eligible method, from metadata alone."""
+        return planning.plan(*self._problem(X, y, sample_weight, unlabeled))
+
+    def predict(self, X: Any, return_std: bool = False, where: Any = None) -> Any:
+        """Predict, as the same kind of array as ``X``; lazily if it is lazy or a grid of coordinates.
+
+        Args:
+            X: Features, matched by name if they have names.
+            return_std: Whether to return a pair, with the standard deviation of a new observation.
+            where: A mask. Rows outside it, like rows with a NaN feature, predict NaN at no cost.
+        """
+        return self._result.predictor.predict(X, return_std, where)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The coefficient of determination R², streamed, and averaged over the targets."""
+        return self._result.predictor.score(X, y, sample_weight)
+
+    def save(self, path: PathLike, overwrite: bool = False) -> None:
+        """Write the model as a Zarr group. Only a model is ever replaced, and only if asked."""
+        # Where the fit ran is no part of the model, and a URL may hold credentials.
+        params = self.get_params(deep=False) | {"workdir": None}
+        save_model(path, {"params": params, "fitted": self._result}, overwrite)
+
+    def _problem(
+        self, X: Any, y: Any, sample_weight: Any, unlabeled: Any
+    ) -> tuple[Request, Table, Features, Table | None]:
+        request = Request.parse(self.get_params(deep=False), unlabeled is not None)
+        if y is None:
+            raise ValueError("DKRR requires y to be passed, but the target y is None.")
+        table, _ = open_table(X, y, sample_weight)
+        features = Features.of(table)
+        extra = None if unlabeled is None else open_table(unlabeled, features=features)[0]
+        return request, table, features, extra if extra and extra.size else None
+
+    def _adopt(self, fitted: fitting.Fitted) -> Self:
+        self._fitted = fitted
+        self.method_, self.kernel_ = fitted.method, fitted.kernel
+        self.sigma_, self.lam_ = fitted.sigma, fitted.lam
+        self.noise_ = fitted.noise
+        self.n_samples_, self.report_ = fitted.n_samples, fitted.report
+        features = fitted.predictor.features
+        self.n_features_in_ = len(features.names)
+        vars(self).pop("feature_names_in_", None)
+        if features.named:
+            self.feature_names_in_ = np.array(features.names, object)
+        return self
+
+    @property
+    def _result(self) -> fitting.Fitted:
+        if "_fitted" not in vars(self):
+            raise NotFittedError("This DKRR is not fitted yet. Call fit, or use dask_dkrr.load.")
+        return self._fitted
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.target_tags.multi_output = True
+        return tags
+
+
+def load(path: PathLike, kernel: Callable[..., Any] | None = None) -> DKRR:
+    """Open a saved model, after checking all of it. A callable ``kernel`` must be passed again."""
+    saved = load_model(path, kernel)
+    return DKRR(**saved["params"])._adopt(saved["fitted"])

@@ -1,0 +1,96 @@
+"""The threads and memory that the user's scheduler offers, and running graphs within them."""
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import dask
+import dask.system
+from dask.base import get_scheduler
+
+from . import blas, progress
+
+IDLE_PROCESS_BYTES = 250_000_000
+USABLE_SHARE = 0.8  # a Dask worker pauses beyond this share of its limit
+
+
+def current_client() -> Any:
+    """The ``distributed.Client`` that ``dask.compute`` would use, or None."""
+    owner = getattr(get_scheduler(), "__self__", None)
+    return owner if hasattr(owner, "scheduler_info") else None
+
+
+@dataclass(frozen=True)
+class Resources:
+    """``workers`` processes, each with ``threads`` threads that share ``memory`` bytes."""
+
+    workers: int
+    threads: int
+    memory: int
+    remote: bool = False
+
+    @classmethod
+    def detect(cls, memory: int | None = None) -> "Resources":
+        client = current_client()
+        workers = list(client.scheduler_info(n_workers=-1)["workers"].values()) if client else []
+        limits = [worker["memory_limit"] for worker in workers if worker["memory_limit"]]
+        threads = max((worker["nthreads"] for worker in workers), default=0)
+        if memory is None:
+            limit = min(limits) if limits else _local_memory()
+            memory = int(max(USABLE_SHARE * limit - IDLE_PROCESS_BYTES, limit / 8))
+        if client:
+            return cls(max(len(workers), 1), max(threads, 1), memory, remote=True)
+        return cls(1, local_threads(), memory)
+
+    @property
+    def slots(self) -> int:
+        """How many tasks run at once."""
+        return self.workers * self.threads
+
+    @property
+    def memory_per_task(self) -> float:
+        return self.memory / self.threads
+
+    def balanced(self, tasks: float) -> int:
+        """At least this many tasks, and a number that leaves no thread idle at the end."""
+        return self.slots * math.ceil(max(tasks, 1) / self.slots)
+
+    def narrowed(self, task_bytes: float) -> "Resources":
+        """Fewer local threads, if that is what it takes to make room for tasks of this size."""
+        if self.remote:
+            return self
+        return replace(self, threads=max(1, min(self.threads, int(self.memory // task_bytes))))
+
+    def compute(self, label: str, *lazy: Any, lone: bool = False) -> tuple[Any, ...]:
+        """Compute on the user's scheduler, with a progress bar if it takes long.
+
+        If the work is one ``lone`` task, BLAS may use the cores that are left idle.
+        """
+        if self.remote:
+            client = current_client()
+            futures = client.compute(list(lazy))
+            progress.follow(futures, label)
+            return tuple(client.gather(futures))
+        with blas.threads(self.threads if lone else 1), progress.local_bar(label):
+            return dask.compute(*lazy, num_workers=self.threads)
+
+    def persist(self, label: str, *lazy: Any) -> Sequence[Any]:
+        """Compute, and keep the results where tasks can use them."""
+        return current_client().persist(list(lazy)) if self.remote else self.compute(label, *lazy)
+
+
+def local_threads() -> int:
+    allotted = int(os.environ.get("SLURM_CPUS_PER_TASK", 0)) or dask.system.CPU_COUNT
+    return dask.config.get("num_workers", None) or min(allotted, dask.system.CPU_COUNT)
+
+
+def _local_memory() -> int:
+    from distributed.system import MEMORY_LIMIT  # slow to import, and predicting never needs it
+
+    def number(name: str) -> int:
+        return int(os.environ.get(f"SLURM_{name}", 0))
+
+    megabytes = number("MEM_PER_NODE") or number("MEM_PER_CPU") * number("CPUS_ON_NODE")
+    return min(MEMORY_LIMIT, megabytes * 2**20 or MEMORY_LIMIT)

@@ -1,0 +1,1 @@
+"""Arithmetic on arrays in memory: NumPy in, NumPy out, no Dask."""

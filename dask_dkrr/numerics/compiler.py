@@ -1,0 +1,24 @@
+"""The one way in which loops are compiled."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Enough freedom to vectorise sums, while NaN and infinity keep their meaning.
+OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "fastmath": {"contract", "reassoc", "nsz"},
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+}
+
+
+def compiled(function: Function) -> Function:
+    """Compile ``function`` to run without the GIL, cached on disk where that is possible."""
+    try:
+        return numba.njit(cache=True, **OPTIONS)(function)
+    except RuntimeError:  # neither the install nor the home folder is writable
+        return numba.njit(**OPTIONS)(function)

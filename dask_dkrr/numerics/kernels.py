@@ -1,0 +1,142 @@
+"""Kernels, and functions that are sums of them."""
+
+import math
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from . import loops
+from .arrays import Matrix, Vector
+from .record import Record
+
+CALLABLE_BATCH = 1024
+
+
+class Formula(NamedTuple):
+    """``(1 + linear s + quadratic s²) exp(-s)``, where ``s = √(2 smoothness) r``.
+
+    At infinite smoothness, ``s = r²``.
+    """
+
+    smoothness: float
+    linear: float = 0.0
+    quadratic: float = 0.0
+
+    @property
+    def stretch(self) -> float:
+        """The factor on ``r`` that the loops expect: they work in base 2."""
+        if math.isinf(self.smoothness):
+            return 1 / math.sqrt(math.log(2))
+        return math.sqrt(2 * self.smoothness) / math.log(2)
+
+    @property
+    def profile(self) -> loops.Profile:
+        unit = math.log(2)
+        return math.isfinite(self.smoothness), self.linear * unit, self.quadratic * unit**2
+
+
+FORMULAS = {
+    "gaussian": Formula(math.inf),
+    "matern12": Formula(1 / 2),
+    "matern32": Formula(3 / 2, 1),
+    "matern52": Formula(5 / 2, 1, 1 / 3),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class RadialKernel(Record):
+    """One of the ``FORMULAS`` of ``r = ‖(x - u) / widths‖``."""
+
+    name: str
+    widths: Vector
+
+    def __eq__(self, other: object) -> bool:
+        alike = isinstance(other, RadialKernel) and self.name == other.name
+        return alike and np.array_equal(self.widths, other.widths)  # type: ignore[attr-defined]
+
+    @property
+    def formula(self) -> Formula:
+        return FORMULAS[self.name]
+
+    def scale(self, X: Matrix, origin: Vector, dtype: DTypeLike = np.float64) -> Matrix:
+        """Rows as the loops take them. Centring comes first, so that large offsets lose nothing."""
+        return ((X - origin) * (self.formula.stretch / self.widths)).astype(dtype, "C", copy=False)
+
+    def matrix(self, A: Matrix, B: Matrix, dtype: DTypeLike = np.float64) -> Matrix:
+        origin = middle(B)
+        columns = loops.padded_columns(self.scale(B, origin, dtype))
+        out = np.empty((len(A), columns.shape[1]), dtype)
+        loops.fill(out, self.scale(A, origin, dtype), columns, self.formula.profile, False)
+        return out[:, : len(B)]
+
+    def product(self, A: Matrix, B: Matrix, vectors: Matrix) -> Matrix:
+        origin = middle(B)
+        rows, centres = self.scale(A, origin), self.scale(B, origin)
+        return loops.product(rows, centres, np.ascontiguousarray(vectors), self.formula.profile)
+
+    def diagonal(self, A: Matrix) -> Vector:
+        return np.ones(len(A))
+
+
+@dataclass(frozen=True, eq=False)
+class CallableKernel(Record):
+    """Any Mercer kernel, as ``function(A, B) -> matrix`` on the rows as given."""
+
+    function: Callable[[Matrix, Matrix], Matrix]
+    # Tasks get their own copies of the function, so kernels are told apart by a tag.
+    tag: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, CallableKernel) and self.tag == other.tag
+
+    def matrix(self, A: Matrix, B: Matrix, dtype: DTypeLike = np.float64) -> Matrix:
+        values = np.array(self.function(A, B), dtype, order="C")
+        if values.shape != (len(A), len(B)):
+            raise ValueError(
+                f"The kernel returned shape {values.shape} for {len(A)} and {len(B)} rows. "
+                "It must take two tables of rows, A and B, and return a len(A) by len(B) matrix."
+            )
+        if not np.isfinite(values).all():
+            raise ValueError("The kernel returned NaN or infinity. It must be finite on all rows.")
+        return values
+
+    def product(self, A: Matrix, B: Matrix, vectors: Matrix) -> Matrix:
+        out = np.zeros((len(A), vectors.shape[1]))
+        for rows in _batches(len(A)):
+            for centres in _batches(len(B)):
+                out[rows] += self.matrix(A[rows], B[centres]) @ vectors[centres]
+        return out
+
+    def diagonal(self, A: Matrix) -> Vector:
+        return np.concatenate(
+            [self.matrix(A[rows], A[rows]).diagonal() for rows in _batches(len(A))]
+        )
+
+
+Kernel = RadialKernel | CallableKernel
+
+
+@dataclass(frozen=True, eq=False)
+class Expansion(Record):
+    """The function ``x ↦ K(x, centres) coefficients``."""
+
+    kernel: Kernel
+    centres: Matrix
+    coefficients: Matrix
+
+    def predict(self, X: Matrix) -> Matrix:
+        return self.kernel.product(X, self.centres, self.coefficients)
+
+
+def middle(X: Matrix) -> Vector:
+    """A point among the rows that outliers do not drag away."""
+    some = np.sort(X[:: max(1, len(X) // 32)], axis=0)
+    return some[len(some) // 2]
+
+
+def _batches(n: int) -> list[slice]:
+    return [slice(start, start + CALLABLE_BATCH) for start in range(0, n, CALLABLE_BATCH)]

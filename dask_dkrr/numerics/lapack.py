@@ -1,0 +1,109 @@
+"""LAPACK without the GIL, which ``scipy.linalg`` holds.
+
+Matrices are C-ordered, so Fortran sees their transposes, and their rows may be padded. Symmetric
+matrices are given by their upper triangle, and factors are upper triangular: ``A = Uᵀ U``.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import get_cython_function_address, intrinsic, register_jitable
+
+from .arrays import Indices, Matrix, Vector
+from .compiler import compiled
+
+_ROUTINES = {"lapack": ("potrf", "pstrf", "potri"), "blas": ("trsm", "trsv", "symv", "syrk")}
+
+for _library, _routines in _ROUTINES.items():
+    for _name in (precision + routine for precision in "sd" for routine in _routines):
+        # Linking by name, not by address, lets compiled callers be cached on disk.
+        _address = get_cython_function_address(f"scipy.linalg.cython_{_library}", _name)
+        binding.add_symbol(f"dask_dkrr_{_name}", _address)
+
+
+@intrinsic(prefer_literal=True)
+def _fortran(context: Any, routine: Any, arguments: Any) -> Any:
+    """Call ``routine`` in the precision of the first array, passing everything by reference."""
+    if not isinstance(routine, types.StringLiteral):
+        return None
+    real = next(kind.dtype for kind in arguments if isinstance(kind, types.Array))
+    symbol = f"dask_dkrr_{'s' if real.bitwidth == 32 else 'd'}{routine.literal_value}"
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        def reference(kind: Any, value: Any) -> Any:
+            if isinstance(kind, types.Array):
+                return context.make_array(kind)(context, builder, value).data
+            wanted = real if isinstance(kind, types.Float) else types.int32
+            return cgutils.alloca_once_value(builder, context.cast(builder, value, kind, wanted))
+
+        references = map(reference, arguments, cgutils.unpack_tuple(builder, values[1]))
+        pointers = [builder.bitcast(pointer, cgutils.voidptr_t) for pointer in references]
+        prototype = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t] * len(pointers))
+        builder.call(cgutils.get_or_insert_function(builder.module, prototype, symbol), pointers)
+
+    return types.void(routine, arguments), generate
+
+
+_LOWER, _LEFT, _PLAIN, _TRANSPOSED = 76, 76, 78, 84  # the letters L, L, N and T
+
+
+@register_jitable
+def _pitch(matrix: Matrix) -> int:
+    return max(matrix.strides[0] // matrix.itemsize, matrix.shape[1])
+
+
+@compiled
+def cholesky(matrix: Matrix) -> bool:
+    """Overwrite a matrix with its factor; false if it is not positive definite."""
+    n, info = len(matrix), np.zeros(1, np.int32)
+    _fortran("potrf", (_LOWER, n, matrix, _pitch(matrix), info))
+    return info[0] == 0 and matrix[n - 1, n - 1] > 0
+
+
+@compiled
+def pivoted_cholesky(matrix: Matrix, tolerance: float) -> Indices:
+    """Factor in place until the pivots fall to ``tolerance``; return the rows taken."""
+    n, rank, info = len(matrix), np.zeros(1, np.int32), np.zeros(1, np.int32)
+    order, work = np.zeros(n, np.int32), np.empty(2 * n, matrix.dtype)
+    _fortran("pstrf", (_LOWER, n, matrix, _pitch(matrix), order, rank, tolerance, work, info))
+    return order[: rank[0]] - 1
+
+
+@compiled
+def invert(factor: Matrix) -> None:
+    """Overwrite a factor with the inverse of the matrix that it came from."""
+    _fortran("potri", (_LOWER, len(factor), factor, _pitch(factor), np.zeros(1, np.int32)))
+
+
+@compiled
+def substitute(factor: Matrix, rows: Matrix, backward: bool) -> None:
+    """Overwrite each row ``b`` of ``rows`` with ``U⁻ᵀ b``, or with ``U⁻¹ b`` if ``backward``."""
+    n, pitch, form = len(factor), _pitch(factor), _TRANSPOSED if backward else _PLAIN
+    if len(rows) == 1:
+        _fortran("trsv", (_LOWER, form, _PLAIN, n, factor, pitch, rows, 1))
+    else:
+        shape = (_LEFT, _LOWER, form, _PLAIN, n, len(rows))
+        _fortran("trsm", (*shape, 1.0, factor, pitch, rows, _pitch(rows)))
+
+
+@compiled
+def cholesky_solve(factor: Matrix, rows: Matrix) -> None:
+    """Overwrite each row ``b`` of ``rows`` with ``(Uᵀ U)⁻¹ b``."""
+    for backward in (False, True):
+        substitute(factor, rows, backward)
+
+
+@compiled
+def subtract_product(out: Vector, matrix: Matrix, vector: Vector) -> None:
+    """``out -= matrix vector`` for a symmetric matrix."""
+    _fortran("symv", (_LOWER, len(out), -1.0, matrix, _pitch(matrix), vector, 1, 1.0, out, 1))
+
+
+@compiled
+def add_outer_products(total: Matrix, rows: Matrix) -> None:
+    """``total += rowsᵀ rows``."""
+    shape = (_LOWER, _PLAIN, len(total), len(rows))
+    _fortran("syrk", (*shape, 1.0, rows, _pitch(rows), 1.0, total, _pitch(total)))

@@ -1,0 +1,71 @@
+"""Summaries of columns that can be merged across blocks."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .arrays import Matrix, Vector
+from .compiler import compiled
+
+
+class Moments(NamedTuple):
+    """For each column, without its NaNs: the count, the weight, the mean, and ``Σ w (y - mean)²``."""
+
+    size: Vector
+    weight: Vector
+    mean: Vector
+    scatter: Vector
+
+    @classmethod
+    def of(cls, y: Matrix, w: Vector) -> "Moments":
+        return cls(*_moments(y, w))
+
+    @classmethod
+    def pooled(cls, parts: Sequence["Moments"]) -> "Moments":
+        sizes, weights, means, scatters = np.moveaxis(np.array(parts), 1, 0)
+        weight = weights.sum(axis=0)
+        # Measured from one of the means, so that a constant column's mean is exact.
+        base = np.take_along_axis(means, weights.argmax(axis=0)[None], axis=0)[0]
+        mean = base + (weights * (means - base)).sum(axis=0) / np.where(weight > 0, weight, 1)
+        scatter = (scatters + weights * (means - mean) ** 2).sum(axis=0)
+        return cls(sizes.sum(axis=0), weight, mean, scatter)
+
+    @property
+    def variance(self) -> Vector:
+        return self.scatter / self.weight
+
+
+@compiled
+def _moments(y: Matrix, w: Vector) -> Matrix:
+    out = np.zeros((4, y.shape[1]))
+    for t in range(y.shape[1]):
+        base, size, weight, first, second = np.nan, 0.0, 0.0, 0.0, 0.0
+        for i in range(len(y)):
+            if not np.isnan(y[i, t]):
+                base = base if size else y[i, t]
+                offset = y[i, t] - base
+                size += 1
+                weight += w[i]
+                first += w[i] * offset
+                second += w[i] * offset * offset
+        if size:
+            shift = first / weight
+            out[0, t], out[1, t], out[2, t] = size, weight, base + shift
+            out[3, t] = max(second - first * shift, 0.0)
+    return out
+
+
+@compiled
+def extremes(X: Matrix) -> tuple[Vector, Vector]:
+    """The least and greatest value of each column."""
+    low, high = np.empty(X.shape[1]), np.empty(X.shape[1])
+    for k in range(X.shape[1]):
+        low[k], high[k] = np.inf, -np.inf
+    for i in range(len(X)):
+        for k in range(X.shape[1]):
+            if X[i, k] < low[k]:
+                low[k] = X[i, k]
+            if X[i, k] > high[k]:
+                high[k] = X[i, k]
+    return low, high

@@ -1,0 +1,182 @@
+"""The local solver: exact kernel ridge fits, one or many at a time."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from . import lapack, loops
+from .arrays import Indices, Matrix, Vector
+from .compiler import compiled
+from .kernels import Kernel, RadialKernel, middle
+
+BYTES_PER_ENTRY = 12  # the kernel matrix, and its factor in single precision
+EPSILON = float(np.finfo(np.float64).eps)
+TOLERANCE = 1e-8
+MOST_REFINEMENTS = 6
+ROWS_FOR_SINGLE_PRECISION = 320  # per target: below this, refining costs more than it saves
+
+
+def factor_with_jitter(make: Callable[[], Matrix], ridge: Vector | float) -> tuple[Matrix, float]:
+    """The Cholesky factor of ``make() + diag(ridge)``, and the jitter that rounding called for."""
+    for attempt in range(8):
+        matrix = make()
+        floor = 10.0**attempt * EPSILON * abs(matrix.trace())
+        matrix[np.diag_indices(len(matrix))] += np.maximum(ridge, floor)
+        if lapack.cholesky(matrix):
+            return matrix, max(0.0, floor - float(np.min(ridge)))
+        del matrix
+    raise ValueError(
+        "The kernel matrix is not positive semi-definite. Use a Mercer kernel, or a larger lam."
+    )
+
+
+def solve_factored(factor: Matrix, y: Matrix) -> Matrix:
+    rows = np.array(y.T, order="C")
+    lapack.cholesky_solve(factor, rows)
+    return rows.T
+
+
+def solve_groups(
+    kernel: Kernel, X: Matrix, y: Matrix, ridge: Vector, members: Indices, bounds: Indices
+) -> tuple[Matrix, float]:
+    """Solve ``(K + diag(ridge)) c = y`` on the rows ``members[bounds[g] : bounds[g + 1]]`` of each g.
+
+    Returns a row of coefficients for each member, and the largest jitter added.
+    """
+    out, jitter = np.zeros((len(members), y.shape[1])), 0.0
+    unsolved = np.diff(bounds) > 0
+    if isinstance(kernel, RadialKernel) and unsolved.any():
+        rows, y = kernel.scale(X, middle(X)), np.ascontiguousarray(y)
+        _solve_groups(out, unsolved, rows, y, ridge, members, bounds, kernel.formula.profile)
+    for group in np.flatnonzero(unsolved):
+        span = slice(bounds[group], bounds[group + 1])
+        factor, added = factor_kernel(kernel, X[members[span]], ridge[members[span]])
+        out[span], jitter = solve_factored(factor, y[members[span]]), max(jitter, added)
+        del factor
+    return out, jitter
+
+
+def factor_kernel(kernel: Kernel, X: Matrix, ridge: Vector | float) -> tuple[Matrix, float]:
+    return factor_with_jitter(lambda: kernel.matrix(X, X), ridge)
+
+
+def solve(kernel: Kernel, X: Matrix, y: Matrix, ridge: Vector) -> Matrix:
+    """The coefficients of one exact fit."""
+    return solve_groups(kernel, X, y, ridge, np.arange(len(X)), np.array([0, len(X)]))[0]
+
+
+@compiled
+def _solve_groups(
+    out: Matrix,
+    unsolved: Vector,
+    rows: Matrix,
+    y: Matrix,
+    ridge: Vector,
+    members: Indices,
+    bounds: Indices,
+    profile: loops.Profile,
+) -> None:
+    """Solve the groups that need no jitter, and mark them."""
+    largest, n_targets, try_single = 0, y.shape[1], True
+    for group in range(len(unsolved)):
+        largest = max(largest, bounds[group + 1] - bounds[group])
+    room = largest * loops.padded_width(largest)
+    double, single = np.empty(room), np.empty(room, np.float32)
+    for group in range(len(unsolved)):
+        some = members[bounds[group] : bounds[group + 1]]
+        n = len(some)
+        if n == 0:
+            continue
+        width = loops.padded_width(n)
+        gram = double[: n * width].reshape(n, width)
+        if not _fill_system(gram, rows, ridge, some, profile):
+            continue
+        c = np.empty((n_targets, n))
+        for i in range(n):
+            for t in range(n_targets):
+                c[t, i] = y[some[i], t]
+        refined = False
+        if try_single and n >= ROWS_FOR_SINGLE_PRECISION * n_targets:
+            refined = try_single = _solve_mixed(gram, single[: n * width].reshape(n, width), c)
+        if not refined:
+            if not lapack.cholesky(gram):
+                continue
+            lapack.cholesky_solve(gram, c)
+        for i in range(n):
+            for t in range(n_targets):
+                out[bounds[group] + i, t] = c[t, i]
+        unsolved[group] = False
+
+
+@compiled
+def _fill_system(
+    gram: Matrix, rows: Matrix, ridge: Vector, some: Indices, profile: loops.Profile
+) -> bool:
+    """Write ``K + diag(ridge)``; false if the ridge is lost in rounding."""
+    local = np.empty((len(some), rows.shape[1]))
+    origin = rows[some[len(some) // 2]]
+    for i in range(len(some)):
+        for k in range(len(origin)):
+            local[i, k] = rows[some[i], k] - origin[k]
+    loops.fill(gram, local, loops.padded_columns(local), profile, True)
+    smallest = np.inf
+    for i in range(len(some)):
+        gram[i, i] += ridge[some[i]]
+        smallest = min(smallest, ridge[some[i]])
+    return smallest >= EPSILON * len(some)
+
+
+@compiled
+def _solve_mixed(gram: Matrix, factor: Matrix, c: Matrix) -> bool:
+    """Factor in single precision and refine in double. On failure ``gram`` and ``c`` are intact."""
+    n = len(gram)
+    for i in range(n):
+        source, target = gram[i, i:n], factor[i, i:n]
+        for j in range(n - i):
+            target[j] = source[j]
+    if not lapack.cholesky(factor):
+        return False
+    solution = np.zeros(c.shape)
+    for t in range(len(c)):
+        if not _refine(solution[t], gram, factor, c[t]):
+            return False
+    for t in range(len(c)):
+        for i in range(n):
+            c[t, i] = solution[t, i]
+    return True
+
+
+@compiled
+def _refine(solution: Vector, gram: Matrix, factor: Matrix, y: Vector) -> bool:
+    n = len(y)
+    residual, step = np.empty(n), np.empty((1, n), np.float32)
+    first_size, last_size = 0.0, np.inf
+    for iteration in range(MOST_REFINEMENTS + 1):
+        for i in range(n):
+            residual[i] = y[i]
+        if iteration:
+            lapack.subtract_product(residual, gram, solution)
+        size = _norm(residual)
+        if size == 0:
+            return True
+        if not size < last_size / 4:
+            return False
+        for i in range(n):
+            step[0, i] = residual[i] / size
+        lapack.cholesky_solve(factor, step)
+        for i in range(n):
+            residual[i] = size * step[0, i]
+            solution[i] += residual[i]
+        first_size, last_size = first_size or size, size
+        # The residual that this step leaves is smaller by about the step's relative size.
+        if size * _norm(residual) <= TOLERANCE * first_size * _norm(solution):
+            return True
+    return False
+
+
+@compiled
+def _norm(vector: Vector) -> float:
+    total = 0.0
+    for i in range(len(vector)):
+        total += vector[i] * vector[i]
+    return np.sqrt(total)

@@ -1,0 +1,70 @@
+"""Predictive variances, from reading a fit as the mean of a Gaussian process.
+
+Variances here are relative to the process's amplitude, which is estimated apart. With ``n`` rows,
+the noise of an observation of average weight is then ``n lam``.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from . import lapack
+from .arrays import Block, Matrix, Vector
+from .kernels import Kernel
+from .record import Record
+from .ridge import factor_kernel, solve
+
+BATCH_ROWS = 1024
+AMPLITUDE_ROWS = 400
+
+
+def unexplained(kernel: Kernel, centres: Matrix, factor: Matrix, X: Matrix) -> Vector:
+    """The posterior variance at ``X``, given the factor of the centres' regularised matrix."""
+    out = kernel.diagonal(X)
+    for start in range(0, len(X), BATCH_ROWS):
+        rows = slice(start, start + BATCH_ROWS)
+        whitened = kernel.matrix(X[rows], centres)
+        lapack.substitute(factor, whitened, False)
+        out[rows] -= np.einsum("ij,ij->i", whitened, whitened)
+    return np.maximum(out, 0)
+
+
+def likeliest_amplitude(kernel: Kernel, sample: Block, noise: float) -> Vector:
+    X, y, w, _ = sample.take(slice(AMPLITUDE_ROWS))
+    return np.mean(y * solve(kernel, X, y, noise * w.mean() / w), axis=0)
+
+
+@dataclass(frozen=True, eq=False)
+class SampledSpread(Record):
+    """A model with the variance of a fit to a sample, each row of which stands for many."""
+
+    mean: Any
+    kernel: Kernel
+    centres: Matrix
+    ridge: Vector
+    noise: float
+
+    @classmethod
+    def of(
+        cls, mean: Any, kernel: Kernel, sample: Block, lam: float, noise: float
+    ) -> "SampledSpread":
+        return cls(mean, kernel, sample.X.copy(), sample.w.sum() * lam / sample.w, noise)
+
+    @property
+    def entries_per_prediction(self) -> float:
+        return self.mean.entries_per_prediction
+
+    def predict(self, X: Matrix) -> Matrix:
+        return self.mean.predict(X)
+
+    def variance(self, X: Matrix) -> Vector:
+        return unexplained(self.kernel, self.centres, self._factor, X) + self.noise
+
+    @cached_property
+    def _factor(self) -> Matrix:
+        return factor_kernel(self.kernel, self.centres, self.ridge)[0]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_factor"}

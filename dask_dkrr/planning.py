@@ -1,0 +1,138 @@
+"""What a fit will take, projected from metadata alone."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from dask.utils import format_bytes
+
+from .data.rows import BLOCK_COPIES, block_chunks
+from .data.schema import Features
+from .data.table import Table, names_of
+from .execution.resources import IDLE_PROCESS_BYTES, Resources
+from .methods import METHODS
+from .methods.interface import Cost, NotEnoughMemoryError, Sizes
+from .selection.request import Request
+from .storage.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class MethodPlan:
+    """The needs of one method. Sizes are in bytes.
+
+    Attributes:
+        partitions: How many local problems, or blocks, the rows are split into.
+        passes: How many times the input is read.
+        peak_memory: The most that one worker's process holds, with Python and its libraries.
+        scratch: Disk space used during the fit.
+        model_size: The size of the saved model.
+        prediction_cost: Kernel evaluations for one predicted row, or their equivalent.
+        decided_at_fit: Settings that need the data, and so may change these figures.
+        refusal: Why the fit would be refused, if it would.
+    """
+
+    partitions: int
+    passes: int
+    peak_memory: int
+    scratch: int
+    model_size: int
+    prediction_cost: int
+    decided_at_fit: tuple[str, ...]
+    refusal: str | None
+
+    def described(self) -> dict[str, str]:
+        return {
+            "partitions": f"{self.partitions:,}",
+            "passes": str(self.passes),
+            "peak memory": f"{format_bytes(self.peak_memory)} a worker",
+            "scratch space": format_bytes(self.scratch),
+            "model size": format_bytes(self.model_size),
+            "prediction cost": f"{self.prediction_cost:,} kernel entries a row",
+            "decided at fit": ", ".join(self.decided_at_fit) or "nothing",
+        } | ({"refused": self.refusal} if self.refusal else {})
+
+
+@dataclass(frozen=True, repr=False)
+class Plan(Mapping[str, MethodPlan]):
+    """A :class:`MethodPlan` for each eligible method, by name."""
+
+    rows: int
+    features: tuple[str, ...]
+    methods: dict[str, MethodPlan]
+
+    def __getitem__(self, method: str) -> MethodPlan:
+        return self.methods[method]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.methods)
+
+    def __len__(self) -> int:
+        return len(self.methods)
+
+    def __repr__(self) -> str:
+        lines = [f"Plan for {self.rows:,} rows and {len(self.features)} features"]
+        for name, method in self.items():
+            lines += [f"{name}:", *(f"  {k:<16} {text}" for k, text in method.described().items())]
+        return "\n".join(lines)
+
+
+def measure(table: Table, features: Features, unlabeled: Table | None) -> Sizes:
+    if table.size == 0:
+        raise ValueError("X has 0 sample(s), so there is no usable row. Give at least one.")
+    chunks = table.caller_chunks()
+    return Sizes(
+        table.size,
+        len(features.owners),
+        len(names_of(table.targets)),
+        chunks=math.prod(map(len, chunks)),
+        largest_chunk=math.prod(map(max, chunks)),
+        shuffled=table.shuffled,
+        unlabeled=unlabeled.size if unlabeled else 0,
+    )
+
+
+def costs(request: Request, sizes: Sizes, resources: Resources) -> dict[str, Cost]:
+    memory = resources.memory_per_task
+    return {name: METHODS[name].cost(sizes, request.design, memory) for name in request.methods}
+
+
+def refusal(cost: Cost, resources: Resources) -> NotEnoughMemoryError | None:
+    try:
+        cost.fitted_into(resources)
+    except NotEnoughMemoryError as error:
+        return error
+    return None
+
+
+def plan(request: Request, table: Table, features: Features, unlabeled: Table | None) -> Plan:
+    resources = Resources.detect(request.design.memory)
+    sizes, workspace = measure(table, features, unlabeled), Workspace(None, resources.memory)
+    block = math.prod(map(max, block_chunks(table, resources)))
+    # A chunk is read whole, however it is cut up afterwards.
+    chunk = sizes.largest_chunk if any(table.native_chunks()) else 0
+    reading = sizes.row_bytes * max(BLOCK_COPIES * block, 2 * chunk)
+    undecided = {
+        "method": len(request.methods) > 1,
+        "kernel": request.kernel is None,
+        "sigma": request.sigma is None and not callable(request.kernel),
+        "lam": request.lam is None,
+    }
+
+    def project(cost: Cost) -> MethodPlan:
+        at_once = min(resources.narrowed(cost.task_bytes).threads, cost.partitions)
+        working = max(resources.threads * reading, at_once * cost.task_bytes)
+        held = [n for n in (cost.scratch_bytes, cost.model_bytes) if not workspace.spills(n)]
+        error = refusal(cost, resources)
+        return MethodPlan(
+            cost.partitions,
+            cost.passes,
+            int(IDLE_PROCESS_BYTES + working + 2 * sum(held)),
+            int(cost.scratch_bytes * workspace.spills(cost.scratch_bytes)),
+            int(cost.model_bytes),
+            int(cost.entries_per_prediction),
+            (*(name for name, is_open in undecided.items() if is_open), *cost.decided_at_fit),
+            str(error) if error else None,
+        )
+
+    methods = {name: project(cost) for name, cost in costs(request, sizes, resources).items()}
+    return Plan(table.size, features.names, methods)

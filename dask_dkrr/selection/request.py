@@ -1,0 +1,153 @@
+"""The user's settings, checked before any data is read."""
+
+import math
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+from dask.utils import parse_bytes
+
+from ..methods import METHODS
+from ..methods.interface import Design
+from ..numerics.kernels import FORMULAS
+from ..storage.folders import PathLike
+
+# Settings that only some methods have.
+OWNERS = {
+    "p": ("average",),
+    "unlabeled": ("average",),
+    "partitions": ("average",),
+    "n_basis": ("average", "nystrom"),
+    "a callable kernel": ("average", "nystrom"),
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    """None stands for ``"auto"``; ``methods`` are those that the other settings allow."""
+
+    methods: tuple[str, ...]
+    kernel: str | Callable[..., Any] | None
+    sigma: Any
+    lam: float | None
+    design: Design
+    fit_intercept: bool
+    clip: tuple[float, float] | None
+    workdir: PathLike | None
+
+    @classmethod
+    def parse(cls, params: Mapping[str, Any], unlabeled: bool = False) -> "Request":
+        given = {name: None if _is_auto(value) else value for name, value in params.items()}
+
+        def checked(name: str, valid: Callable[[Any], bool], wanted: str) -> Any:
+            if not valid(params[name]):
+                raise ValueError(f"{name}={params[name]!r} is not valid. Give {wanted}.")
+            return given[name]
+
+        def optional(name: str, valid: Callable[[Any], bool], wanted: str) -> Any:
+            return checked(
+                name, lambda value: _is_auto(value) or valid(value), f"{wanted}, or 'auto'"
+            )
+
+        kernel = optional("kernel", _is_kernel, f"{_listed(FORMULAS)}, a callable (A, B) -> matrix")
+        if callable(kernel) and given["sigma"] is not None:
+            raise ValueError(
+                "sigma conflicts with a callable kernel, which sees the rows as given. "
+                "Put the width inside the callable, and leave sigma='auto'."
+            )
+        partitions = optional("partitions", _is_partitions, "a positive integer, 'chunks'")
+        n_basis = optional("n_basis", _is_count, "a positive integer")
+        memory = optional("memory", _is_memory, "a size such as '2GB'")
+        design = Design(
+            p=float(checked("p", _is_positive, "a positive number")),
+            partitions=int(partitions) if _is_count(partitions) else partitions,
+            n_basis=n_basis and int(n_basis),
+            memory=memory and parse_bytes(memory),
+            seed=int(checked("random_state", _is_seed, "an integer from 0 up") or 0),
+        )
+        narrowing = {
+            "p": design.p != 2,
+            "unlabeled": unlabeled,
+            "partitions": partitions is not None,
+            "n_basis": n_basis is not None,
+            "a callable kernel": callable(kernel),
+        }
+        method = optional("method", lambda name: name in list(METHODS), _listed(METHODS))
+        lam = optional("lam", _is_positive, "a positive number")
+        return cls(
+            _eligible(method, [name for name, present in narrowing.items() if present]),
+            kernel,
+            given["sigma"],
+            lam and float(lam),
+            design,
+            bool(checked("fit_intercept", lambda value: value in (True, False), "True or False")),
+            _bounds(checked("clip", _is_clip, "a positive number M, or (low, high)")),
+            checked("workdir", _is_folder, "a folder or URL") and params["workdir"],
+        )
+
+
+def _eligible(method: str | None, settings: list[str]) -> tuple[str, ...]:
+    for setting in settings:
+        if method is not None and method not in OWNERS[setting]:
+            raise ValueError(
+                f"method={method!r} conflicts with {setting}, which belongs to "
+                f"{_listed(OWNERS[setting])}. Leave one of the two out."
+            )
+    names = METHODS if method is None else [method]
+    return tuple(name for name in names if all(name in OWNERS[setting] for setting in settings))
+
+
+def _listed(names: Any) -> str:
+    return ", ".join(map(repr, names))
+
+
+def _is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def _is_kernel(value: Any) -> bool:
+    return callable(value) or (isinstance(value, str) and value in FORMULAS)
+
+
+def _is_positive(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and 0 < float(value) < math.inf
+
+
+def _is_count(value: Any) -> bool:
+    return isinstance(value, Integral) and _is_positive(value)
+
+
+def _is_partitions(value: Any) -> bool:
+    return _is_count(value) or (isinstance(value, str) and value == "chunks")
+
+
+def _is_seed(value: Any) -> bool:
+    return value is None or (isinstance(value, Integral) and int(value) >= 0)
+
+
+def _is_folder(value: Any) -> bool:
+    return value is None or isinstance(value, str | os.PathLike)
+
+
+def _is_memory(value: Any) -> bool:
+    try:
+        return parse_bytes(value) > 0
+    except (ValueError, AttributeError):
+        return False
+
+
+def _is_clip(value: Any) -> bool:
+    try:
+        bounds = _bounds(value)
+    except (ValueError, TypeError):
+        return False
+    return bounds is None or bounds[0] < bounds[1]
+
+
+def _bounds(clip: Any) -> tuple[float, float] | None:
+    if clip is None:
+        return None
+    low, high = (-float(clip), clip) if isinstance(clip, Real) else clip
+    return -math.inf if low is None else float(low), math.inf if high is None else float(high)

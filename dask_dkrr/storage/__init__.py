@@ -1,0 +1,1 @@
+"""JSON plus named arrays in Zarr, and scratch space. Knows no method."""

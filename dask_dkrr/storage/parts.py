@@ -1,0 +1,122 @@
+"""Parts of a model: each is one Zarr group of arrays, read only when it is needed."""
+
+import json
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import zarr
+
+from . import codec, folders
+
+T = TypeVar("T")
+
+PREFIX = "part"
+CHUNK_BYTES = 2**26
+
+
+class DamagedModelError(ValueError):
+    def __init__(self, url: str, fault: str) -> None:
+        super().__init__(
+            f"The model at {url} is incomplete or damaged: {fault}. "
+            "Copy it again from its source, or fit it again."
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ValueError, self.args
+
+
+def checksum(description: Any) -> int:
+    return zlib.crc32(json.dumps(description, sort_keys=True).encode())
+
+
+@dataclass(frozen=True)
+class Stored(Generic[T]):
+    """A record that stays in ``folder/name`` until it is loaded."""
+
+    folder: str
+    name: str
+    nbytes: int
+    function: Callable[..., Any] | None = None  # a callable kernel is never stored
+
+    @property
+    def url(self) -> str:
+        return f"{self.folder}/{self.name}"
+
+    def load(self, open_part: Callable[["Stored[Any]"], Any] = lambda part: part) -> T:
+        """Read and verify the record. Parts that it refers to go through ``open_part``."""
+        attributes = self._read(lambda: zarr.open_group(self.url, mode="r").attrs.asdict())
+        if checksum(attributes.get("record")) != attributes.get("crc32"):
+            raise DamagedModelError(self.folder, f"the description in {self.name} has changed")
+
+        def fetch(reference: dict[str, Any]) -> Any:
+            if "array" in reference:
+                return self._read(lambda: _read_array(self.url, **reference))
+            if "part" in reference:
+                name, nbytes = reference["part"], reference["nbytes"]
+                return open_part(Stored(self.folder, name, nbytes, self.function))
+            if self.function is None:
+                raise ValueError(
+                    "This model was fitted with a callable kernel, which is not stored. "
+                    "Pass it again: load(path, kernel=...)."
+                )
+            return self.function
+
+        return codec.decode(attributes["record"], fetch)
+
+    def _read(self, read: Callable[[], Any]) -> Any:
+        try:
+            return read()
+        except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
+            raise DamagedModelError(self.folder, f"{self.name} cannot be read ({error})") from error
+
+
+def loaded(part: T | Stored[T]) -> T:
+    return part.load() if isinstance(part, Stored) else part
+
+
+def write_part(
+    folder: str, record: T, adopt: Callable[[Stored[Any]], Stored[Any]] = lambda part: part
+) -> Stored[T]:
+    """Write a record as a new part. ``adopt`` brings the parts that it refers to into ``folder``."""
+    name, arrays, function = folders.unique_name(PREFIX), {}, None
+
+    def put_aside(value: Any) -> dict[str, Any]:
+        nonlocal function
+        if isinstance(value, np.ndarray):
+            array = f"array{len(arrays)}"
+            arrays[array] = np.ascontiguousarray(value)
+            return {"array": array, "crc32": zlib.crc32(arrays[array].data)}
+        if isinstance(value, Stored):
+            return {"part": adopt(value).name, "nbytes": value.nbytes}
+        if not callable(value):
+            raise TypeError(f"A {type(value).__name__} cannot be stored in a model.")
+        function = value
+        return {"callable": "kernel"}
+
+    description = codec.encode(record, put_aside)
+    attributes = {"record": description, "crc32": checksum(description)}
+    group = zarr.create_group(f"{folder}/{name}", attributes=attributes, zarr_format=3)
+    for array, values in arrays.items():
+        rows = min(len(values), max(1, CHUNK_BYTES // values[0].nbytes))
+        group.create_array(
+            array,
+            data=values,
+            chunks=(rows, *values.shape[1:]),
+            compressors=None,
+            config={"write_empty_chunks": True},
+        )
+    return Stored(folder, name, sum(values.nbytes for values in arrays.values()), function)
+
+
+def _read_array(url: str, array: str, crc32: int) -> Any:
+    stored = zarr.open_array(url, path=array, mode="r")
+    values = np.ascontiguousarray(stored[...])
+    # Zarr reads a missing chunk as zeros, so only where there are zeros can one be missing.
+    if not values.all() and stored.nchunks_initialized != stored.nchunks:
+        raise ValueError(f"a chunk of {array} is missing")
+    if zlib.crc32(values.data) != crc32:
+        raise ValueError(f"{array} fails its checksum")
+    return values
