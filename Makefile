@@ -1,0 +1,42 @@
+# Each chore installs what it needs in .venv. To choose the interpreter: make PYTHON=python3.13 test
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: help demo test lint format papers benchmark clean
+
+help:  ## List the chores
+	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "make %-10s %s\n", $$1, $$2}' Makefile
+
+demo: .venv/has-plot  ## Fit real terrain from Zarr, and draw output/terrain.png
+	$(BIN)/python examples/terrain.py
+
+test: .venv/has-test  ## Run the tests
+	$(BIN)/python -m pytest
+
+lint: .venv/has-lint  ## Check style, types and import layers
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: .venv/has-lint  ## Format the code
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+papers: .venv/has-plot  ## Reproduce the papers' claims, and redraw the figures in docs/
+	$(BIN)/python examples/papers.py --out docs/figures
+
+benchmark: .venv/has-benchmark  ## Run one benchmark: make benchmark NAME=average
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benchmarks/$(or $(NAME),average).py
+
+clean:  ## Remove the environment and all output
+	rm -rf .venv build dist output *.egg-info .*_cache .hypothesis
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/has-%: setup.cfg pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	touch $@
+
+.PRECIOUS: $(BIN)/pip
