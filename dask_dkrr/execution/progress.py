@@ -1,38 +1,77 @@
 """Progress bars for work that turns out to be long."""
 
+import html
 import sys
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
-from tqdm.auto import tqdm
+from tqdm import tqdm
 from tqdm.dask import TqdmCallback
 
-_STYLE: dict[str, Any] = {"delay": 1.0, "leave": False, "unit": "task"}
+PATIENCE = 1.0  # seconds before a bar appears
+_TEXT = "{n_fmt}/{total_fmt} tasks, {elapsed} so far, {remaining} to go"
 
 
-def _watched() -> bool:
-    return "ipykernel" in sys.modules or sys.stderr.isatty()
+class _NotebookBar(tqdm):
+    """A plain HTML bar, which needs no widgets and leaves nothing behind."""
+
+    _handle: Any = None
+
+    @staticmethod
+    def status_printer(file: Any) -> None:
+        pass
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> bool:
+        from IPython.display import display
+
+        text = html.escape(self.format_meter(**self.format_dict | {"bar_format": _TEXT}))
+        bar = f'<progress value="{self.n}" max="{self.total}"></progress>'
+        closing = msg == ""
+        view = {"text/html": "" if closing else f"{html.escape(self.desc)} {bar} {text}"}
+        if self._handle:
+            self._handle.update(view, raw=True)
+        elif not closing:
+            self._handle = display(view, raw=True, display_id=True)
+        return False
+
+
+def _bar_class() -> Any:
+    """The kind of bar that the user can see; None where output goes to a log."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    if hasattr(shell, "kernel"):
+        return _NotebookBar
+    return tqdm if sys.stderr is not None and sys.stderr.isatty() else None
+
+
+def _style(label: str) -> dict[str, Any]:
+    return {"desc": label, "leave": False, "bar_format": "{desc} |{bar}| " + _TEXT}
 
 
 def local_bar(label: str) -> AbstractContextManager[Any]:
-    return TqdmCallback(desc=label, **_STYLE) if _watched() else nullcontext()
+    kind = _bar_class()
+    return TqdmCallback(tqdm_class=kind, delay=PATIENCE, **_style(label)) if kind else nullcontext()
 
 
 def follow(futures: Sequence[Any], label: str) -> None:
     """Show a bar until the futures and all that they depend on have ended."""
-    if not _watched():
+    if (kind := _bar_class()) is None:
         return
+    from distributed import futures_of, wait
     from distributed.diagnostics.progressbar import TextProgressBar
 
-    with tqdm(desc=label, **_STYLE) as bar:
+    futures = futures_of(futures)
+    with suppress(TimeoutError):  # the feed is polled, which would slow short work down
+        wait(futures, timeout=PATIENCE)
+        return
 
-        class Feed(TextProgressBar):
-            def _draw_bar(self, remaining: int, all: int, **_: Any) -> None:
-                bar.total = all
-                bar.update(all - remaining - bar.n)
+    class Feed(TextProgressBar):
+        def _draw_bar(self, remaining: int, all: int, **_: Any) -> None:
+            bar.total = all
+            bar.update(all - remaining - bar.n)
 
-            def _draw_stop(self, **_: Any) -> None:
-                pass
+        def _draw_stop(self, **_: Any) -> None:
+            pass
 
-        Feed(futures)
+    with kind(total=len(futures), miniters=0, **_style(label)) as bar:
+        Feed(futures, futures[0].client.scheduler.address)

@@ -1,9 +1,10 @@
 """Records to JSON and back. Keys that start with ``$`` mark what JSON has no type for."""
 
 import dataclasses
+import datetime
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,16 @@ INLINE_ELEMENTS = 64
 
 
 def encode(value: Any, put_aside: Callable[[Any], Any]) -> Any:
-    """``value`` as JSON; ``put_aside`` stores large arrays and other objects, and describes them."""
+    """``value`` as JSON. ``put_aside`` stores large arrays and other objects, and names them."""
 
     def walk(item: Any) -> Any:
         match item:
+            case np.datetime64() | np.timedelta64() | np.bytes_():
+                return {"$scalar": walk(np.asarray(item))}
+            case bytes():
+                return walk(np.bytes_(item))
+            case datetime.timedelta():
+                return walk(getattr(item, "asm8", np.timedelta64(item)))  # pandas has nanoseconds
             case np.generic():
                 return walk(item.item())
             case float() if not math.isfinite(item):
@@ -26,20 +33,27 @@ def encode(value: Any, put_aside: Callable[[Any], Any]) -> Any:
                 return item
             case os.PathLike():
                 return os.fspath(item)
-            case list():
+            case list() | range():
                 return [walk(element) for element in item]
             case tuple():
                 return {"$tuple": walk(list(item))}
-            case dict() if all(isinstance(key, str) and key[:1] != "$" for key in item):
+            case Mapping() if all(isinstance(key, str) and key[:1] != "$" for key in item):
                 return {key: walk(element) for key, element in item.items()}
-            case dict():
+            case Mapping():
                 return {"$pairs": [walk(list(pair)) for pair in item.items()]}
-            case np.ndarray() if item.size <= INLINE_ELEMENTS:
-                values = walk(item.ravel().tolist())
-                return {"$values": values, "dtype": item.dtype.str, "shape": list(item.shape)}
+            case np.ndarray() if item.size <= INLINE_ELEMENTS or item.dtype.kind not in "biufc":
+                layout = {"dtype": item.dtype.str, "shape": list(item.shape)}
+                if item.dtype.kind in "biufUO":
+                    return {"$values": walk(item.ravel().tolist())} | layout
+                return {"$hex": item.tobytes().hex()} | layout
             case Record():
-                names = [field.name for field in dataclasses.fields(item)]  # type: ignore[arg-type]
-                return {"$record": type(item).__name__} | {n: walk(getattr(item, n)) for n in names}
+                fields = dataclasses.fields(item)  # type: ignore[arg-type]
+                values = {f.name: walk(getattr(item, f.name)) for f in fields if f.init}
+                return {"$record": type(item).__name__} | values
+            case _ if hasattr(item, "to_dict") and hasattr(item, "keys"):  # widths in a Series
+                return walk(dict(item))
+            case _ if hasattr(item, "__array__") and not isinstance(item, np.ndarray):
+                return walk(np.asarray(item))
         return {"$aside": put_aside(item)}
 
     return walk(value)
@@ -60,8 +74,12 @@ def decode(description: Any, fetch: Callable[[Any], Any]) -> Any:
                 return dict(walk(pairs))
             case {"$values": values, "dtype": dtype, "shape": shape}:
                 return np.array(walk(values), dtype).reshape(shape)
+            case {"$hex": digits, "dtype": dtype, "shape": shape}:
+                return np.frombuffer(bytearray.fromhex(digits), dtype).reshape(shape)
+            case {"$scalar": array}:
+                return walk(array)[()]
             case {"$record": kind, **fields}:
-                return Record.kinds[kind](**walk(fields))
+                return _record(kind, walk(fields))
             case {"$aside": reference}:
                 return fetch(reference)
             case dict():
@@ -69,3 +87,13 @@ def decode(description: Any, fetch: Callable[[Any], Any]) -> Any:
         return item
 
     return walk(description)
+
+
+def _record(kind: str, fields: dict[str, Any]) -> Record:
+    try:
+        return Record.kinds[kind](**fields)
+    except (KeyError, TypeError) as error:
+        raise ValueError(
+            f"The model holds a {kind} that this release cannot read ({error}). "
+            "Open it with the release of dask_dkrr that saved it."
+        ) from error

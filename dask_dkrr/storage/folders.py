@@ -69,16 +69,48 @@ def write_file(url: str, *pieces: Any) -> None:
     os.replace(draft, url)
 
 
-@contextmanager
-def new_folder(url: str) -> Iterator[str]:
-    """Where to write a folder that must not exist yet. A failure leaves nothing behind."""
+def require_writable(url: str) -> None:
+    """Fail now, and not after the work, if nothing can be written at this local path."""
+    if "://" in url:
+        return
+    nearest = _nearest(url)
+    if not os.path.isdir(nearest):
+        raise NotADirectoryError(f"{nearest} is not a folder. Choose another path than {url}.")
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        raise PermissionError(f"You may not write in {nearest}. Choose another path than {url}.")
+
+
+def require_new(url: str) -> None:
     if entries(url):
         raise FileExistsError(f"{url} already exists. Choose another path, or remove it first.")
-    draft = url if "://" in url else unique_name(f"{url}.unfinished")
+    require_writable(url)
+
+
+@contextmanager
+def new_folder(url: str) -> Iterator[str]:
+    """Where to write a folder, or file, that must not exist yet. A failure leaves nothing behind.
+
+    A local one gets its name only when it is complete.
+    """
+    require_new(url)
+    draft = url
+    if "://" not in url:
+        url = os.path.realpath(url)
+        name = unique_name(f"{os.path.basename(url)}.unfinished")
+        draft = os.path.join(_nearest(os.path.dirname(url)), name)
     try:
         yield draft
         if draft != url:
+            require_new(url)
+            os.makedirs(os.path.dirname(url), exist_ok=True)
+            with suppress(FileNotFoundError):
+                os.rmdir(url)
             os.replace(draft, url)
     except BaseException:
         remove(draft)
         raise
+
+
+def _nearest(path: str) -> str:
+    """The path if it exists, or else its nearest ancestor that does."""
+    return path if os.path.exists(path) else _nearest(os.path.dirname(path))

@@ -6,6 +6,7 @@ group holds either the whole of the old model or the whole of the new one.
 
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from . import folders
@@ -14,7 +15,6 @@ from .parts import PREFIX, DamagedModelError, Stored, write_part
 FORMAT = "dask_dkrr"
 FORMAT_VERSION = 1
 METADATA = "zarr.json"
-IN_MEMORY_BYTES = 2**26  # a model's parts stay on disk if they add up to more
 
 
 def check_destination(path: folders.PathLike, overwrite: bool) -> None:
@@ -30,33 +30,46 @@ def check_destination(path: folders.PathLike, overwrite: bool) -> None:
         raise FileExistsError(
             f"{url} exists and is not a model, so it is never replaced. Choose another path."
         )
+    folders.require_writable(url)
 
 
 def save_model(path: folders.PathLike, model: Any, overwrite: bool) -> None:
     check_destination(path, overwrite)
     url = folders.locate(path)
-    existed, before = folders.exists(url), set(filter(_is_ours, folders.entries(url)))
-    kept = set()
+    if folders.exists(url):
+        _write_into(url, model)
+    else:
+        with folders.new_folder(url) as draft:
+            _write_into(draft, model)
+
+
+def _write_into(url: str, model: Any) -> None:
+    before, needed = _our_entries(url), set()
 
     def adopt(part: Stored[Any]) -> Stored[Any]:
-        if part.folder != url:
-            part = write_part(url, part.load())
-        kept.add(part.name)
+        if part.name in before:  # a model saved over itself goes on reading its parts
+            replace(part, folder=url).load(adopt)
+        else:
+            part = write_part(url, part.load(), adopt)
+        needed.add(part.name)
         return part
 
     try:
         top = write_part(url, model, adopt)
-        attributes = {"format": FORMAT, "format_version": FORMAT_VERSION, "model": top.name}
+        needed.add(top.name)
+        attributes = {
+            "format": FORMAT,
+            "format_version": FORMAT_VERSION,
+            "model": top.name,
+            "needs_kernel": top.function is not None,
+        }
         group = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
         folders.write_file(f"{url}/{METADATA}", json.dumps(group, indent=2).encode())
-    except Exception:
-        for name in set(filter(_is_ours, folders.entries(url))) - before:
+    finally:
+        # An interrupt may come just after the last write, so ask the folder which model it holds.
+        saved = (_attributes(url) or {}).get("model") in needed
+        for name in before - needed if saved else _our_entries(url) - before:
             folders.remove(f"{url}/{name}")
-        if not existed:
-            folders.remove(url)
-        raise
-    for name in before - kept:
-        folders.remove(f"{url}/{name}")
 
 
 def load_model(path: folders.PathLike, function: Callable[..., Any] | None) -> Any:
@@ -71,30 +84,37 @@ def load_model(path: folders.PathLike, function: Callable[..., Any] | None) -> A
             "`dkrr fit --out` wrote."
         )
     version = attributes.get("format_version")
-    if not isinstance(version, int) or "model" not in attributes:
-        raise DamagedModelError(url, "its attributes are incomplete")
-    if version > FORMAT_VERSION:
+    if isinstance(version, int) and version > FORMAT_VERSION:
         raise ValueError(
             f"The model at {url} has format version {version}, and this release reads up to "
             f"{FORMAT_VERSION}. Upgrade dask_dkrr to open this newer format."
         )
-    room = IN_MEMORY_BYTES
+    if version != FORMAT_VERSION or not {"model", "needs_kernel"} <= set(attributes):
+        raise DamagedModelError.at(url, "its attributes are incomplete")
+    if function is not None and not (attributes["needs_kernel"] and callable(function)):
+        raise ValueError(
+            "kernel is only for passing again the callable that a model was fitted with. "
+            + ("Give that callable." if attributes["needs_kernel"] else "Leave it out.")
+        )
+    return Stored(url, attributes["model"], 0, function).load(_verified)
 
-    def open_part(part: Stored[Any]) -> Any:
-        nonlocal room
-        record, room = part.load(), room - part.nbytes
-        return record if room >= 0 else part
 
-    return Stored(url, attributes["model"], 0, function).load(open_part)
+def _verified(part: Stored[Any]) -> Stored[Any]:
+    part.load(_verified)
+    return part
 
 
 def _attributes(url: str) -> dict[str, Any] | None:
     """The attributes of the model at ``url``, or None if it holds none."""
     try:
-        attributes = json.loads(folders.filesystem(url).cat_file(f"{url}/{METADATA}"))["attributes"]
-    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError):
+        group = json.loads(folders.filesystem(url).cat_file(f"{url}/{METADATA}"))
+        return group["attributes"] if group["attributes"]["format"] == FORMAT else None
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
         return None
-    return attributes if attributes.get("format") == FORMAT else None
+
+
+def _our_entries(url: str) -> set[str]:
+    return set(filter(_is_ours, folders.entries(url)))
 
 
 def _is_ours(name: str) -> bool:

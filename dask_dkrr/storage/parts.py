@@ -18,14 +18,14 @@ CHUNK_BYTES = 2**26
 
 
 class DamagedModelError(ValueError):
-    def __init__(self, url: str, fault: str) -> None:
-        super().__init__(
+    """What is on disk is not what was saved."""
+
+    @classmethod
+    def at(cls, url: str, fault: str) -> "DamagedModelError":
+        return cls(
             f"The model at {url} is incomplete or damaged: {fault}. "
             "Copy it again from its source, or fit it again."
         )
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return ValueError, self.args
 
 
 def checksum(description: Any) -> int:
@@ -49,7 +49,7 @@ class Stored(Generic[T]):
         """Read and verify the record. Parts that it refers to go through ``open_part``."""
         attributes = self._read(lambda: zarr.open_group(self.url, mode="r").attrs.asdict())
         if checksum(attributes.get("record")) != attributes.get("crc32"):
-            raise DamagedModelError(self.folder, f"the description in {self.name} has changed")
+            raise DamagedModelError.at(self.folder, f"the description in {self.name} has changed")
 
         def fetch(reference: dict[str, Any]) -> Any:
             if "array" in reference:
@@ -69,8 +69,15 @@ class Stored(Generic[T]):
     def _read(self, read: Callable[[], Any]) -> Any:
         try:
             return read()
-        except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
-            raise DamagedModelError(self.folder, f"{self.name} cannot be read ({error})") from error
+        except (FileNotFoundError, ValueError, LookupError, TypeError, AttributeError) as error:
+            if not folders.exists(self.url):
+                raise DamagedModelError(
+                    f"The model at {self.folder} is incomplete: {self.name} is missing. A large "
+                    "model reads its parts from there, so all workers must see that folder. If it "
+                    "was moved or replaced, load it again; or else copy it again from its source."
+                ) from error
+            fault = f"{self.name} cannot be read ({error})"
+            raise DamagedModelError.at(self.folder, fault) from error
 
 
 def loaded(part: T | Stored[T]) -> T:
@@ -80,7 +87,7 @@ def loaded(part: T | Stored[T]) -> T:
 def write_part(
     folder: str, record: T, adopt: Callable[[Stored[Any]], Stored[Any]] = lambda part: part
 ) -> Stored[T]:
-    """Write a record as a new part. ``adopt`` brings the parts that it refers to into ``folder``."""
+    """Write a record as a new part. ``adopt`` brings the parts it refers to into ``folder``."""
     name, arrays, function = folders.unique_name(PREFIX), {}, None
 
     def put_aside(value: Any) -> dict[str, Any]:
@@ -90,6 +97,7 @@ def write_part(
             arrays[array] = np.ascontiguousarray(value)
             return {"array": array, "crc32": zlib.crc32(arrays[array].data)}
         if isinstance(value, Stored):
+            function = function or value.function
             return {"part": adopt(value).name, "nbytes": value.nbytes}
         if not callable(value):
             raise TypeError(f"A {type(value).__name__} cannot be stored in a model.")

@@ -9,10 +9,11 @@ from typing import TypeVar
 
 from ..execution.resources import current_client
 from . import folders
-from .models import IN_MEMORY_BYTES
 from .parts import Stored, write_part
 
 T = TypeVar("T")
+
+IN_MEMORY_BYTES = 2**26  # larger scratch and models go to disk
 
 
 @dataclass(frozen=True)
