@@ -13,6 +13,8 @@ dependencies:
   - numba>=0.61
   - numpy>=2
   - pandas>=2.2
+  - pyarrow>=16
+  - python-duckdb>=1.2
   - scikit-learn>=1.6
   - scipy>=1.14
   - threadpoolctl>=3.5
@@ -23,7 +25,6 @@ dependencies:
   - dask-jobqueue
   - matplotlib-base
   - netcdf4
-  - pyarrow
   - s3fs
   - pip
   - pip:

@@ -77,7 +77,10 @@ def local_fits(
     table, _ = open_table(X, y, sample_weight)
     features, targets, resources = Features.of(table), Targets.of(table, y), Resources.detect()
     sizes = measure(table, features, None)
-    average_method.cost(sizes, request.design, resources.memory_per_task).fitted_into(resources)
+    cost = average_method.cost(sizes, request.design, resources.memory_per_task)
+    remedy = "Give X smaller chunks, for example with shuffle_to_zarr"
+    # The caller computes these tasks, so there is no holding back threads to make room.
+    replace(cost, remedy=remedy).fitted_into(replace(resources, remote=True))
     if callable(kernel):
         solver: Any = LocalSolver(CallableKernel(kernel), request.lam, p)
     else:
@@ -133,6 +136,8 @@ def _model(fit: Predictor) -> Average:
 
 
 def _combine(fits: list[Predictor]) -> Predictor:
+    if not all(isinstance(fit, Predictor) for fit in fits):
+        raise TypeError("Only local fits can be averaged. Pass the result of local_fits.")
     if len({(fit.features.names, fit.targets.names) for fit in fits}) > 1:
         raise ValueError("These fits have different features or targets, so they have no average.")
     component = replace(fits[0].components[0], model=combine(list(map(_model, fits))))

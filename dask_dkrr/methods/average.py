@@ -1,9 +1,11 @@
 """Hu and Zhou's estimator: the weighted mean of exact fits on random partitions."""
 
+import bisect
 import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 from dask.delayed import Delayed
@@ -14,7 +16,7 @@ from ..execution.tasks import shared, task, tree_reduce
 from ..numerics import penalty, ridge
 from ..numerics.arrays import Block, Indices, concatenate, even_bounds
 from ..numerics.basis import BATCH_ROWS, Basis
-from ..numerics.capacity import ROWS_PER_DIMENSION, rows_needed
+from ..numerics.capacity import ROWS_PER_DIMENSION, equivalent_lam, rows_needed
 from ..numerics.hashing import Purpose, salt
 from ..numerics.kernels import Kernel
 from ..numerics.spread import SampledSpread, likeliest_amplitude
@@ -30,79 +32,33 @@ TASK_BYTES = 2**23
 TASK_FLOPS = 2e11
 MOST_TASKS = 4096
 ROW_COPIES = 5  # read with the neighbouring buckets, unpacked, sorted, scaled, and solved
+PADDING = 64  # the most columns by which the loops widen a matrix
+NOMINAL_THREADS = 2  # that share a budget given as ``memory``
+
+Split = int | Literal["chunks"]
 
 
 class SmallPartitionsWarning(UserWarning):
     """The partitions are too small for the kernel, so their average is biased."""
 
 
-def _solve_bytes(rows: float, design: Design) -> float:
-    """The memory for one local fit."""
-    entry = ridge.BYTES_PER_ENTRY if design.p == 2 else penalty.BYTES_PER_ENTRY
-    if design.n_basis is None:
-        return entry * rows * (rows + 64)
-    m = design.n_basis
-    if design.p == 2 and rows > m:
-        return 8 * m * (3 * m + 2 * BATCH_ROWS)
-    return 8 * m * (2 * m + rows) + entry * rows**2
-
-
-def _rows_within(memory: float, sizes: Sizes, design: Design) -> int:
-    """The most labelled rows that a partition can have in this much memory."""
-    entry = ridge.BYTES_PER_ENTRY if design.p == 2 else penalty.BYTES_PER_ENTRY
-    rows = math.sqrt(max(memory - ROW_COPIES * TASK_BYTES, memory / 2) / entry) - 64
-    return max(1, int(rows * sizes.rows / (sizes.rows + sizes.unlabeled)))
-
-
-def _row_limits(sizes: Sizes, design: Design) -> tuple[int, int]:
-    """The labelled rows that an automatic partition has at least and at most."""
-    share = sizes.rows / (sizes.rows + sizes.unlabeled)
-    most = max(1, int(MOST_AUTOMATIC_ROWS * share))
-    if (
-        design.memory is not None
-    ):  # shared by a nominal two threads: the real number must not matter
-        most = _rows_within(design.memory / 2, sizes, design)
-    return min(most, max(1, int(USUAL_ROWS * share))), most
-
-
-def _keeps_chunks(sizes: Sizes, design: Design) -> bool:
-    return design.partitions == "chunks" or (design.partitions is None and sizes.shuffled)
-
-
 def cost(sizes: Sizes, design: Design, memory: float) -> Cost:
-    undecided: tuple[str, ...] = ()
-    if _keeps_chunks(sizes, design):
-        partitions, rows = sizes.chunks, sizes.largest_chunk
-    else:
-        if isinstance(design.partitions, int):
-            partitions = min(design.partitions, sizes.rows)
-        else:
-            partitions = math.ceil(sizes.rows / _row_limits(sizes, design)[0])
-            undecided = ("partitions",) * (partitions > 1)
-        rows = math.ceil(sizes.rows / partitions)
-    rows += math.ceil(sizes.unlabeled / partitions)
-    total = sizes.rows + sizes.unlabeled
+    partitions, rows = _layout(sizes, design, design.partitions)
     routed = sizes.unlabeled
     if not (sizes.shuffled or design.partitions == "chunks" or partitions == 1):
         routed += sizes.rows
-    batch_bytes = max(min(TASK_BYTES, total * sizes.row_bytes), rows * sizes.row_bytes)
-    batch_bytes = max(batch_bytes, total * sizes.row_bytes / MOST_TASKS)
-    centres = min(design.n_basis or total, total)
-    solve_bytes = _solve_bytes(rows, replace(design, n_basis=design.n_basis and centres))
-    enough = math.ceil(sizes.rows / _rows_within(memory, sizes, design))
-    remedy = f'Use partitions={enough} or more, or set memory="{format_bytes(int(memory))}" and partitions="auto"'
-    if design.partitions is not None:
-        remedy = f'Use partitions={enough} or more, or leave partitions="auto"'
+    centres = _landmarks(sizes, design) or sizes.rows + sizes.unlabeled
+    may_grow = design.partitions is None and design.n_basis is None and partitions > 1
     return Cost(
         partitions,
         passes=2,
-        task_bytes=solve_bytes + ROW_COPIES * batch_bytes,
+        task_bytes=_task_bytes(sizes, design, rows, memory),
         scratch_bytes=routed * sizes.row_bytes,
         model_bytes=8 * centres * (sizes.features + sizes.targets),
         entries_per_prediction=centres,
         largest_need=f"A partition of {rows:,} rows",
-        remedy=remedy + (", or a smaller n_basis" if design.n_basis else ""),
-        decided_at_fit=undecided,
+        remedy=_memory_remedy(sizes, design, memory),
+        decided_at_fit=("partitions",) * may_grow,
     )
 
 
@@ -110,64 +66,141 @@ def sample_rows(sizes: Sizes, design: Design) -> int:
     return max(design.n_basis or 0, MOST_AUTOMATIC_ROWS)
 
 
-def choose_partitions(job: Job, kernel: Kernel, lam: float) -> int:
-    """As many as were asked for; or else the most that keep the bias of averaging small."""
-    design, survey = job.design, job.data.survey
-    if _keeps_chunks(job.sizes, design):
-        return job.sizes.chunks
-    if isinstance(design.partitions, int):
-        return min(design.partitions, survey.size)
-    rows, most = _row_limits(job.sizes, design)
-    partitions = math.ceil(survey.size / rows)
-    if partitions > 1 and design.p == 2:
-        needed = max(1.0, HEADROOM * rows_needed(kernel, survey.sample, lam, most))
-        partitions = max(math.ceil(survey.size / most), min(partitions, int(survey.size // needed)))
-    return partitions
-
-
 def fit(job: Job, kernel: Kernel, lam: float) -> Fit:
     design, survey = job.design, job.data.survey
-    partitions = choose_partitions(job, kernel, lam)
-    settled = design if _keeps_chunks(job.sizes, design) else replace(design, partitions=partitions)
-    need = cost(replace(job.sizes, rows=survey.size), settled, job.resources.memory_per_task)
-    if design.partitions is None:
-        need = replace(need, remedy=cost(job.sizes, design, job.resources.memory_per_task).remedy)
+    ridge_lam = equivalent_lam(kernel, survey.sample, lam, design.p)
+    split = choose_partitions(job, kernel, ridge_lam)
+    sizes, memory = replace(job.sizes, rows=survey.size), job.resources.memory_per_task
+    need = cost(sizes, replace(design, partitions=split), memory)
+    need = replace(need, remedy=_memory_remedy(sizes, design, memory))
     job = replace(job, resources=need.fitted_into(job.resources))
 
     basis = Basis.spanning(kernel, survey.sample.X[: design.n_basis]) if design.n_basis else None
     solver = shared(LocalSolver(kernel, lam, design.p, basis))
     shelf = Shelf() if basis else job.workspace.shelf(need.model_bytes)
-    batches, counts = _batches(job, partitions)
+    batches, counts = _chunk_batches(job) if split == "chunks" else _random_batches(job, split)
     extras = _unlabeled_batches(job, counts)
     fits = [task(_fit_batch, solver, *pair, shelf) for pair in zip(batches, extras, strict=True)]
     whole = tree_reduce(combine, fits)
     (model,) = job.resources.compute("Fitting partitions", whole, lone=len(fits) == 1)
+
     details = {"partitions": model.partitions} | ({"n_basis": basis.size} if basis else {})
     rows = survey.size // model.partitions
     sample = survey.sample.take(slice(design.n_basis or min(rows, MOST_SPREAD_ROWS)))
-    noise = rows * lam
+    noise = rows * ridge_lam
     amplitude = likeliest_amplitude(kernel, survey.sample, noise)
-    spread = SampledSpread.of(model, kernel, sample, lam, noise)
-    warnings = _bias_warnings(job, kernel, lam, model.partitions)
+    spread = SampledSpread.of(model, kernel, sample, ridge_lam, noise)
+    warnings = _bias_warnings(job, kernel, ridge_lam, model.partitions)
     return Fit(spread, amplitude, amplitude * noise, 1, model.jitter, details, warnings)
 
 
-def _batches(job: Job, partitions: int) -> tuple[list[Delayed], Indices]:
-    """Delayed blocks with the bounds of the partitions in them, and how many each has.
+def choose_partitions(job: Job, kernel: Kernel, lam: float) -> Split:
+    """As many as were asked for; or else the most that keep the bias of averaging small."""
+    design, survey = job.design, job.data.survey
+    sizes = replace(job.sizes, rows=survey.size)
+    split = design.partitions or _usual_split(sizes, design)
+    partitions, rows = _layout(sizes, design, split)
+    if design.partitions is None and design.n_basis is None and partitions > 1:
+        total, most = sizes.rows + sizes.unlabeled, _most_rows(design)
+        needed = HEADROOM * rows_needed(kernel, survey.sample, lam, most)
+        if needed > rows:
+            return min(partitions, max(math.ceil(total / most), int(total // needed)))
+    return split if split == "chunks" else partitions
 
-    Tasks are few, but small enough for memory and for balance.
-    """
-    if _keeps_chunks(job.sizes, job.design):
-        batches = job.data.rows.by_chunk()
-        if job.unlabeled is None:
-            return batches, np.zeros(len(batches))
-        counts = job.resources.compute("Counting chunks", *(task(_count, b) for b in batches))
-        return batches, np.array(counts)
+
+def _most_rows(design: Design) -> int:
+    """The largest automatic partition. The real number of threads must not change a result."""
+    if design.memory is None:
+        return MOST_AUTOMATIC_ROWS
+    room = design.memory / NOMINAL_THREADS
+    room -= ROW_COPIES * _batch_bytes(room)
+    return max(1, int(math.sqrt(room / _entry_bytes(design))) - PADDING)
+
+
+def _usual_split(sizes: Sizes, design: Design) -> Split:
+    """The automatic partitions, unless the kernel turns out to need larger ones."""
+    most = _most_rows(design)
+    if design.n_basis:  # then a partition costs by the row, so it may as well be large enough
+        rows = max(USUAL_ROWS, math.ceil(HEADROOM * ROWS_PER_DIMENSION * design.n_basis))
+    elif sizes.shuffled and _layout(sizes, design, "chunks")[1] <= most:
+        return "chunks"
+    else:
+        rows = min(USUAL_ROWS, most)
+    return math.ceil((sizes.rows + sizes.unlabeled) / rows)
+
+
+def _layout(sizes: Sizes, design: Design, split: Split | None) -> tuple[int, int]:
+    """The number of partitions, and the rows of the largest, unlabelled ones included."""
+    split = split or _usual_split(sizes, design)
+    partitions = sizes.chunks if split == "chunks" else min(split, sizes.rows)
+    labelled = sizes.largest_chunk if split == "chunks" else math.ceil(sizes.rows / partitions)
+    return partitions, labelled + math.ceil(sizes.unlabeled / partitions)
+
+
+def _landmarks(sizes: Sizes, design: Design) -> int:
+    return min(design.n_basis or 0, sizes.rows)
+
+
+def _entry_bytes(design: Design) -> int:
+    return ridge.BYTES_PER_ENTRY if design.p == 2 else penalty.BYTES_PER_ENTRY
+
+
+def _batch_bytes(memory: float) -> float:
+    """The size of the rows that a task takes: their copies fill a quarter of memory at most."""
+    return min(TASK_BYTES, memory / (4 * ROW_COPIES))
+
+
+def _task_bytes(sizes: Sizes, design: Design, rows: int, memory: float) -> float:
+    """The memory for a batch of rows, and for one local fit of this many."""
+    everything = (sizes.rows + sizes.unlabeled) * sizes.row_bytes
+    batch = min(_batch_bytes(memory), everything)
+    batch = max(batch, rows * sizes.row_bytes, everything / MOST_TASKS)
+    m = _landmarks(sizes, design)
+    unknowns = min(rows, m or rows)
+    basis = 8 * m * (2 * m + 2 * min(rows, max(m, BATCH_ROWS)))
+    return ROW_COPIES * batch + basis + _entry_bytes(design) * unknowns * (unknowns + PADDING)
+
+
+def _memory_remedy(sizes: Sizes, design: Design, memory: float) -> str:
+    """Name a setting with which a task would fit."""
+
+    def fits(**settings: int) -> bool:
+        changed = replace(design, **settings)  # type: ignore[arg-type]
+        rows = _layout(sizes, changed, changed.partitions)[1]
+        return _task_bytes(sizes, changed, rows, memory) <= memory
+
+    counts = range(1, sizes.rows + 1)
+    landmarks = bisect.bisect(counts, False, key=lambda m: not fits(n_basis=m))
+    if landmarks and (design.n_basis or not fits(partitions=sizes.rows)):
+        return f"Use n_basis={landmarks} or fewer"
+    if not fits(partitions=sizes.rows):
+        if design.partitions is None:
+            return "Give the workers more memory"
+        rest = _memory_remedy(sizes, replace(design, partitions=None), memory)
+        return f'{rest}, and leave partitions="auto"'
+    enough = 1 + bisect.bisect(counts, False, key=lambda m: fits(partitions=m))
+    if design.partitions is not None:
+        return f'Use partitions={enough} or more, or leave partitions="auto"'
+    budget = format_bytes(int(memory))
+    return f'Use partitions={enough} or more, or set memory="{budget}" to size them for that'
+
+
+def _chunk_batches(job: Job) -> tuple[list[Delayed], Indices]:
+    """Delayed batches of the caller's chunks and, if unlabelled rows need it, their numbers."""
+    batches = job.data.rows.by_chunk()
+    if job.unlabeled is None:
+        return batches, np.zeros(len(batches))
+    counts = job.resources.compute("Counting chunks", *(task(_count, b) for b in batches))
+    return batches, np.array(counts)
+
+
+def _random_batches(job: Job, partitions: int) -> tuple[list[Delayed], Indices]:
+    """Delayed batches and their numbers of partitions: few, but small enough for memory."""
     rows = job.data.survey.size + job.sizes.unlabeled
     flops = rows * min(rows / partitions, job.design.n_basis or math.inf) ** 2 / 3
-    wanted = max(rows * job.sizes.row_bytes / TASK_BYTES, flops / TASK_FLOPS)
-    tasks = min(partitions, job.resources.balanced(min(wanted, MOST_TASKS)))
-    counts = np.diff(even_bounds(partitions, tasks))
+    for_memory = rows * job.sizes.row_bytes / _batch_bytes(job.resources.memory_per_task)
+    wanted = min(max(for_memory, flops / TASK_FLOPS), MOST_TASKS)
+    counts = np.diff(even_bounds(partitions, min(partitions, job.resources.balanced(wanted))))
     return _dealt(job, job.data, counts, Purpose.SHUFFLE), counts
 
 
@@ -202,17 +235,19 @@ def _fit_batch(solver: LocalSolver, batch: Batch, unlabeled: Batch | None, shelf
 
 
 def _bias_warnings(job: Job, kernel: Kernel, lam: float, partitions: int) -> tuple[Warning, ...]:
-    if partitions == 1 or job.design.p != 2:
-        return ()
     total = job.data.survey.size + (job.unlabeled.survey.size if job.unlabeled else 0)
-    rows = total // partitions
-    needed = rows_needed(kernel, job.data.survey.sample, lam, rows)
-    needed = min(needed, ROWS_PER_DIMENSION * (job.design.n_basis or math.inf))
+    rows, ample = total // partitions, ROWS_PER_DIMENSION * (job.design.n_basis or math.inf)
+    if partitions == 1 or rows >= ample:
+        return ()
+    needed = min(rows_needed(kernel, job.data.survey.sample, lam, rows), ample)
     if needed <= rows:
         return ()
+    remedy = f"fewer partitions ({max(1, int(total // needed)):,} at most)"
+    if job.design.partitions is None:
+        remedy += ", which a larger memory= allows"
     message = (
         f"Partitions of {rows:,} rows are too small for this kernel, whose effective dimension is "
         f"at least {needed / ROWS_PER_DIMENSION:,.0f}: averaging cannot remove their bias. Use "
-        f"fewer partitions ({max(1, int(total // needed)):,} at most), or a larger sigma or lam."
+        f'{remedy}; a larger sigma or lam; or method="nystrom" or "cells".'
     )
     return (SmallPartitionsWarning(message),)

@@ -8,8 +8,9 @@ import numpy as np
 
 from ..numerics.arrays import Block, Indices, Matrix, Vector, concatenate
 from ..numerics.basis import Basis, solve_normal_equations
-from ..numerics.kernels import Expansion, Kernel
-from ..numerics.penalty import solve_penalised
+from ..numerics.capacity import require_mercer
+from ..numerics.kernels import CallableKernel, Expansion, Kernel
+from ..numerics.penalty import solve_penalised, solve_penalised_normal_equations
 from ..numerics.record import Record
 from ..numerics.ridge import factor_with_jitter, solve_factored, solve_groups
 from ..storage.parts import Stored, loaded
@@ -70,7 +71,7 @@ def _same_space(a: Expansion, b: Expansion, on_landmarks: bool) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class LocalSolver:
-    """Minimises ``(1/W) Σ w (f(x) - y)² + lam ‖f‖ᵖ`` on each partition, within ``basis`` if given."""
+    """Minimises ``(1/W) Σ w (f(x) - y)² + lam ‖f‖ᵖ`` on each partition, in ``basis`` if any."""
 
     kernel: Kernel
     lam: float
@@ -82,6 +83,8 @@ class LocalSolver:
         n_targets = block.y.shape[1]
         if not block.size:
             return Average((), np.zeros(n_targets), 0, 0, self.basis is not None)
+        if isinstance(self.kernel, CallableKernel):
+            require_mercer(self.kernel, block.X)
         shares = _weights(block, bounds)
         if unlabeled is not None:
             block, bounds = _with_unlabeled(block, bounds, *unlabeled)
@@ -103,7 +106,7 @@ class LocalSolver:
     def _exact(self, block: Block, bounds: Indices) -> tuple[Matrix, float]:
         if self.p != 2:
             fits = [
-                solve_penalised(self.kernel.matrix(X, X), y, w, self.lam, self.p)
+                solve_penalised(self.kernel.matrix(X, X), y, w, self.lam, self.p)[0]
                 for X, y, w, _ in _partitions(block, bounds)
             ]
             return np.concatenate(fits), 0.0
@@ -114,11 +117,17 @@ class LocalSolver:
         """Solve among the landmarks or among the rows, whichever are fewer."""
         rows = rows._replace(w=rows.w / rows.w.mean())
         ridge = self.lam * rows.size
-        if self.p == 2 and rows.size > basis.size:
-            return solve_normal_equations(*basis.normal_equations(rows), ridge)
+        if rows.size > basis.size:
+            hessian, moment = basis.normal_equations(rows)
+            if self.p == 2:
+                return solve_normal_equations(hessian, moment, ridge)
+            hessian /= rows.size
+            return solve_penalised_normal_equations(
+                hessian, moment / rows.size, self.lam, self.p
+            ), 0
         features = basis.features(rows.X)
         if self.p != 2:
-            dual = solve_penalised(features @ features.T, rows.y, rows.w, self.lam, self.p)
+            dual, _ = solve_penalised(features @ features.T, rows.y, rows.w, self.lam, self.p)
             return features.T @ dual, 0.0
         factor, jitter = factor_with_jitter(lambda: features @ features.T, ridge / rows.w)
         return features.T @ solve_factored(factor, rows.y), jitter

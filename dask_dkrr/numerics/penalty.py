@@ -4,60 +4,90 @@ A nonzero minimiser is the ridge solution for a ``mu`` with ``mu = lam (p/2) ‖
 eigendecomposition makes the whole ridge path explicit, so each target is a search in one scalar.
 """
 
+import math
+
 import numpy as np
-from scipy.optimize import brentq
 
 from .arrays import Matrix, Vector
+from .compiler import compiled
 from .ridge import EPSILON
 
 BYTES_PER_ENTRY = 40  # the matrix, LAPACK's copy and workspace, and the eigenvectors
-SEARCH_STEP = 0.2  # in log mu; each eigenvalue shapes the objective over several units of it
+STEP = 0.2  # in log mu; each eigenvalue shapes the objective over several units of it
+REACH = 40.0  # this far beyond the eigenvalues in log mu, f is the interpolant or zero to rounding
 
 
-def solve_penalised(gram: Matrix, y: Matrix, w: Vector, lam: float, p: float) -> Matrix:
-    """Coefficients of the minimiser on the rows of ``gram``, which is overwritten."""
+def solve_penalised(
+    gram: Matrix, y: Matrix, w: Vector, lam: float, p: float
+) -> tuple[Matrix, Vector]:
+    """The coefficients on the rows of ``gram``, which is overwritten, and each target's ``mu``."""
     root = np.sqrt(w / w.sum())[:, None]
     gram *= root
     gram *= root.T
-    values, vectors = np.linalg.eigh(gram)
-    # Directions lost in rounding cannot change f, and only the penalty would keep them bounded.
-    first = np.searchsorted(values, 10 * EPSILON * max(values[-1], 0), side="right")
-    values, vectors = values[first:], vectors[:, first:]
+    values, vectors = _spectrum(gram)
     loads = vectors.T @ (root * y)
-    ridges = np.array([best_ridge(values, load**2, lam, p) for load in loads.T])
-    return root * (vectors @ (loads / (values[:, None] + ridges)))
+    ridges = _ridges(values, loads**2, lam, p)
+    return root * (vectors @ (loads / (values[:, None] + ridges))), ridges
 
 
-def best_ridge(values: Vector, energy: Vector, lam: float, p: float) -> float:
-    """The ``mu`` of the global minimiser; infinity stands for ``f = 0``."""
-    if not energy.any():
-        return np.inf
+def solve_penalised_normal_equations(
+    hessian: Matrix, moment: Matrix, lam: float, p: float
+) -> Matrix:
+    """The weights on features ``φ``, from the means of ``φ φᵀ`` (upper triangle) and of ``φ y``."""
+    values, vectors = _spectrum(hessian)
+    loads = vectors.T @ moment
+    ridges = _ridges(values, loads**2 / values[:, None], lam, p)
+    return vectors @ (loads / (values[:, None] + ridges))
 
-    def log_norm(log_mu: float) -> float:
-        # Factored so that it neither overflows nor underflows, however large mu is.
-        scale = np.logaddexp(np.log(values[-1]), log_mu)
-        relative = values * np.exp(-scale) + np.exp(log_mu - scale)
-        return 0.5 * np.log(np.sum(energy * values / relative**2)) - scale
 
-    def imbalance(log_mu: float) -> float:
-        """Has the sign of the objective's slope along the path."""
-        return np.log(lam * p / 2) + (p - 2) * log_norm(log_mu) - log_mu
+def _spectrum(matrix: Matrix) -> tuple[Vector, Matrix]:
+    """Without the directions that are lost in rounding: they would add noise to the norm."""
+    values, vectors = np.linalg.eigh(matrix.T)
+    first = np.searchsorted(values, 10 * EPSILON * max(values[-1], 0), side="right")
+    return values[first:], vectors[:, first:]
 
-    def gain(log_mu: float) -> float:
-        """How far the objective lies below that of ``f = 0``."""
-        fitted = values / (values + np.exp(log_mu))
-        return np.sum(energy * fitted * (2 - fitted)) - lam * np.exp(p * log_norm(log_mu))
 
-    # Beyond these ends f is, to rounding, the interpolant and zero.
-    grid = np.arange(np.log(values[0]) - 40, np.log(values[-1]) + 40, SEARCH_STEP)
-    if p >= 1:  # convex: one root at most
-        grid = grid[[0, -1]]
-    falling = np.array([imbalance(log_mu) > 0 for log_mu in grid])
-    minima = [
-        brentq(imbalance, grid[i], grid[i + 1], xtol=1e-13)
-        for i in np.flatnonzero(falling[:-1] & ~falling[1:])
-    ]
-    if not falling[0]:
-        minima.append(grid[0])
-    best = max(minima, key=gain, default=np.inf)
-    return float(np.exp(best)) if minima and gain(best) > 0 else np.inf
+def _ridges(values: Vector, energies: Matrix, lam: float, p: float) -> Vector:
+    """Each target's ``mu``, from its energy along each eigenvector. Infinity means ``f = 0``."""
+    ridges = np.full(energies.shape[1], np.inf)
+    for target, energy in enumerate(energies.T):
+        if total := energy.sum():
+            # In units of the top eigenvalue and the total energy, nothing overflows.
+            log_lam = math.log(lam) + (p / 2 - 1) * math.log(total) - p / 2 * math.log(values[-1])
+            ridges[target] = values[-1] * _best(values / values[-1], energy / total, log_lam, p / 2)
+    return ridges
+
+
+@compiled
+def _best(values: Vector, energy: Vector, log_lam: float, power: float) -> float:
+    """Walk the ridge path, and keep the local minimum that lies furthest below ``f = 0``."""
+    best, best_gain, was_falling = np.inf, 0.0, True
+    for log_mu in np.arange(math.log(values[0]) - REACH, REACH, STEP):
+        falling = _point(values, energy, log_lam, power, log_mu)[0]
+        if was_falling and not falling:
+            low, high = log_mu - STEP, log_mu
+            while high - low > 1e-13:
+                middle = (low + high) / 2
+                if _point(values, energy, log_lam, power, middle)[0]:
+                    low = middle
+                else:
+                    high = middle
+            gain = _point(values, energy, log_lam, power, high)[1]
+            if gain > best_gain:
+                best, best_gain = math.exp(high), gain
+        was_falling = falling
+    return best
+
+
+@compiled
+def _point(
+    values: Vector, energy: Vector, log_lam: float, power: float, log_mu: float
+) -> tuple[bool, float]:
+    """Whether the objective falls as ``mu`` grows, and how far it lies below that of ``f = 0``."""
+    mu, squared_norm, explained = math.exp(log_mu), 0.0, 0.0
+    for i in range(len(values)):
+        term = energy[i] * values[i] / (values[i] + mu) ** 2
+        squared_norm += term
+        explained += term * (values[i] + 2 * mu)
+    penalty = math.exp(log_lam + power * math.log(squared_norm))
+    return power * penalty > mu * squared_norm, explained - penalty

@@ -1,0 +1,111 @@
+"""The compiled loops and factorisations, and how they share the cores."""
+
+import sys
+import threading
+from contextlib import nullcontext
+
+import numpy as np
+import oracle
+import pytest
+from numpy.testing import assert_allclose
+from partitions import problem
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from dask_dkrr import DKRR
+from dask_dkrr.numerics import compiler, lapack, loops, ridge
+from dask_dkrr.numerics.kernels import RadialKernel
+
+
+@pytest.mark.parametrize("name", oracle.KERNELS)
+@pytest.mark.parametrize("features", [1, 4, 5, 27])
+@pytest.mark.parametrize(("rows", "centres", "targets"), [(1, 1, 1), (33, 700, 2), (70, 31, 7)])
+def test_fused_loops_equal_the_oracle(name, features, rows, centres, targets):
+    rng = np.random.default_rng(0)
+    A, B = rng.normal(size=(rows, features)), rng.normal(size=(centres, features))
+    A[0], vectors = B[0], rng.normal(size=(centres, targets))
+    widths = rng.uniform(1, 2, features) * features**0.5
+    kernel, expected = RadialKernel(name, widths), oracle.kernel_matrix(A, B, name, widths)
+    assert_allclose(kernel.matrix(A, B), expected, rtol=0, atol=1e-11)
+    assert_allclose(kernel.matrix(A, B, np.float32), expected, rtol=0, atol=2e-5)
+    assert_allclose(kernel.product(A, B, vectors), expected @ vectors, rtol=0, atol=1e-10)
+
+
+@pytest.mark.parametrize("name", oracle.KERNELS)
+@pytest.mark.parametrize("features", [2, 20])
+def test_large_offsets_and_outliers_lose_nothing(name, features):
+    X = 1.7e9 + np.random.default_rng(0).normal(size=(100, features))
+    X[::10] += 1e7
+    widths = np.full(features, features**0.5)
+    found = RadialKernel(name, widths).matrix(X, X)
+    assert_allclose(found, oracle.kernel_matrix(X, X, name, widths), rtol=0, atol=1e-8)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_distant_rows_give_no_slow_denormals(dtype):
+    X = np.linspace(0, 1000, 3000)[:, None]
+    values = RadialKernel("gaussian", np.ones(1)).matrix(X, X[:1], dtype)
+    assert ((values == 0) | (values >= np.finfo(dtype).tiny)).all()
+    assert values[-1] < 1e-10
+
+
+@pytest.mark.parametrize("added", [1.0, 1e-3, 2e-6])
+def test_ridges_too_small_for_single_precision_are_solved_in_double(added):
+    X, y, _, queries = problem(1000)
+    kernel = RadialKernel("gaussian", np.ones(3))
+    found = kernel.product(queries, X, ridge.solve(kernel, X, y, np.full(1000, added)))
+    assert_allclose(found, oracle.exact(X, y, queries, "gaussian", 1, added / 1000), atol=1e-6)
+
+
+def _lets_others_run(function, *arguments):
+    """Whether another thread runs during the call, when Python itself never switches threads."""
+    function(*arguments)  # compile
+    go, ran, interval = threading.Event(), [], sys.getswitchinterval()
+    thread = threading.Thread(target=lambda: ran.append(go.wait()))
+    thread.start()
+    sys.setswitchinterval(1000)
+    try:
+        go.set()
+        for _ in range(20):
+            if not ran:
+                function(*arguments)
+        return bool(ran)
+    finally:
+        sys.setswitchinterval(interval)
+        thread.join()
+
+
+def test_factorisations_and_loops_release_the_gil():
+    X, y, w, _ = problem(1000)
+    profile = RadialKernel("gaussian", np.ones(3)).formula.profile
+    groups = np.arange(1000), np.array([0, 1000])
+    assert not _lets_others_run(sum, range(10**5))
+    assert _lets_others_run(lapack.cholesky, np.eye(1000))
+    assert _lets_others_run(loops.product, X, X, y, profile)
+    assert _lets_others_run(
+        ridge._solve_groups, y.copy(), np.ones(1, bool), X, y, w, *groups, profile
+    )
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_blas_has_one_thread_in_tasks_and_is_restored(fails):
+    def blas_threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    def kernel(A, B):
+        if threading.current_thread() is not threading.main_thread():
+            seen.update(blas_threads())
+            if fails:
+                raise ZeroDivisionError
+        return A @ B.T
+
+    X, y, _, _ = problem(100)
+    seen = set()
+    with threadpool_limits(2, "blas"):
+        with pytest.raises(ZeroDivisionError) if fails else nullcontext():
+            DKRR(kernel=kernel, lam=0.1, partitions=4).fit(X, y)
+        assert (seen, blas_threads()) == ({1}, {2})
+
+
+def test_loops_compile_where_no_cache_can_be_written():
+    # numba has no place for the cache of a function without a source file, either.
+    assert compiler.compiled(eval("lambda x: x + 1"))(1) == 2
