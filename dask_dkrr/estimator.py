@@ -103,7 +103,7 @@ class DKRR(RegressorMixin, BaseEstimator):
         return planning.plan(*self._problem(X, y, sample_weight, unlabeled))
 
     def predict(self, X: Any, return_std: bool = False, where: Any = None) -> Any:
-        """Predict, as the same kind of array as ``X``; lazily if it is lazy or a grid of coordinates.
+        """Predict, as the same kind of array as ``X``; lazily if it is lazy or a grid.
 
         Args:
             X: Features, matched by name if they have names.

@@ -47,7 +47,7 @@ class Predictor(Record):
         return cls(features, targets, components, clip)
 
     def predict(self, X: Any, return_std: bool = False, where: Any = None) -> Any:
-        """Predictions as the same kind of array as ``X``: lazy if it is, and NaN outside ``where``."""
+        """Predictions as the same kind of array as ``X``, and NaN outside ``where``."""
         if not return_std:
             return apply_to(self._function(), X, where)[0]
         if any(component.amplitude is None for component in self.components):

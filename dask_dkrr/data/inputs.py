@@ -6,11 +6,12 @@ from typing import Any
 import dask.array as da
 import xarray as xr
 import zarr
+from xarray.backends.zarr import ZarrArrayWrapper
 
 from .gridded import Grid, gridded_table, is_xarray
 from .schema import Features
 from .table import Table, names_of
-from .tabular import tabular_table
+from .tabular import feature_columns, tabular_table
 
 SHUFFLE_MARK = "dask_dkrr_shuffled"
 
@@ -28,7 +29,7 @@ def open_table(
     if is_xarray(X):
         table, grid = gridded_table(X, y, weights, wanted, expected)
     else:
-        table = tabular_table(X, y, weights, wanted, lazy)
+        table = tabular_table(feature_columns(X, features), y, weights, lazy)
     found = len(names_of(table.features))
     if expected not in (None, found):
         raise ValueError(
@@ -56,12 +57,12 @@ def _shuffled_source(value: Any) -> bool:
 
 def _zarr_behind(value: Any) -> zarr.Array[Any] | None:
     """The Zarr array that ``value`` was opened from, if it has not been changed since."""
-    if isinstance(value, xr.DataArray) and value.chunks and SHUFFLE_MARK in value.attrs:
-        if value.data.name.startswith("open_dataset") and "source" in value.encoding:
-            return zarr.open_array(
-                value.encoding["source"], path=value.attrs[SHUFFLE_MARK], mode="r"
-            )
-    if isinstance(value, da.Array) and value.name.startswith("from-zarr"):
+    if isinstance(value, xr.DataArray) and value.chunks:
+        value = value.data
+    if isinstance(value, da.Array) and value.name.startswith(("from-zarr", "open_dataset")):
         layers = (layer for name, layer in value.dask.layers.items() if name.startswith("original"))
         value = next((source for layer in layers for source in layer.values()), None)
+        while hasattr(value, "array"):  # xarray's lazy wrappers
+            value = value.array
+        value = value.get_array() if isinstance(value, ZarrArrayWrapper) else value
     return value if isinstance(value, zarr.Array) else None

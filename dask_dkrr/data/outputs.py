@@ -15,15 +15,17 @@ from ..execution import blas
 from ..execution.resources import Resources, local_threads
 from ..execution.tasks import shared, task, unique_key
 from ..numerics.arrays import Matrix
+from .columns import as_numbers, missing_values, unmasked
 from .gridded import Grid
 from .inputs import open_table
 from .rows import BLOCK_BYTES, Reader
-from .schema import Features, Targets, as_numbers, incomplete_rows
+from .schema import Features, Targets
 from .table import Table, regions
-from .tabular import is_dask_frame
+from .tabular import feature_columns, is_dask_frame
 
 TASK_ENTRIES = 2 * 10**9  # kernel entries in a task: a few seconds
 INSTANT_ENTRIES = 2 * 10**6  # below this, threads cost more than they save
+MASK = "dask_dkrr_where"  # the column in which a mask travels with a Dask frame
 
 
 @dataclass(frozen=True)
@@ -50,30 +52,57 @@ class RowFunction:
 
 def apply_to(function: RowFunction, X: Any, where: Any = None) -> list[Any]:
     """Each of the function's results, as the same kind of array as X, and lazy if X is."""
+    if is_dask_frame(X):
+        return _by_partition(function, X, where)
     table, grid = open_table(X, weights=where, features=function.features, lazy=True)
     spans_grid = any(len(field.layout.axes) == len(table.shape) for field in table.features)
-    lazy = any(field.lazy for field in table.features) or not spans_grid
-    lazy = lazy or isinstance(X, xr.Coordinates)
+    lazy = any(field.lazy for field in (table.fields if grid else table.features))
+    lazy = bool(table.shape) and (lazy or not spans_grid or isinstance(X, xr.Coordinates))
     values = _lazily(function, table) if lazy else _eagerly(function, table)
     t = len(function.targets.names)
     results = (values[..., start : start + t] for start in range(0, function.n_columns, t))
     return [_like(X, grid, result, function.targets) for result in results]
 
 
+def _by_partition(function: RowFunction, frame: Any, where: Any) -> list[Any]:
+    """Dask may merge a frame's partitions later, so each result takes its index from its own."""
+    if where is not None and not is_dask_frame(where):
+        raise ValueError("X is a Dask frame, so where must be a Dask Series, such as X.depth > 0.")
+    open_table(frame._meta, features=function.features)
+    columns = list(feature_columns(frame, function.features).columns)
+    frame = frame[columns] if where is None else frame.assign(**{MASK: where})[[*columns, MASK]]
+    meta = pd.DataFrame(np.empty((0, function.n_columns)), frame._meta.index)
+    values = frame.map_partitions(_partition, shared(function), meta=meta)
+    names, results = function.targets.names, []
+    for start in range(0, function.n_columns, len(names)):
+        labels = dict(enumerate(names, start))
+        result = values[list(labels)].rename(columns=labels)
+        results.append(result[names[0]] if function.targets.single else result)
+    return results
+
+
+def _partition(frame: pd.DataFrame, function: RowFunction) -> pd.DataFrame:
+    X = frame.drop(columns=MASK, errors="ignore")
+    table, _ = open_table(X, weights=frame.get(MASK), features=function.features)
+    return pd.DataFrame(_at_once(function, table), frame.index)
+
+
 def _evaluate(job: tuple[RowFunction, Reader], *pieces: Any) -> Matrix:
     function, reader = job
-    pieces = tuple(map(np.asarray, pieces))
+    pieces = tuple(map(unmasked, pieces))
     sizes = {
         axis: size
         for layout, piece in zip(itertools.chain(*reader.layouts), pieces, strict=True)
         for axis, size in zip(layout.axes, piece.shape, strict=False)
     }
     shape = tuple(sizes[axis] for axis in range(len(reader.shape)))
-    columns, _, mask = reader.columns(pieces, shape)
-    X = function.features.encode(columns)
-    wanted = np.abs(as_numbers(mask, ["where"])[:, 0]) > 0 if mask else np.ones(len(X), bool)
+    columns, _, mask = reader.columns(pieces)
+    X = function.features.encode(columns, shape)
+    wanted = (
+        np.abs(as_numbers(mask, ["where"], shape)[:, 0]) > 0 if len(mask) else np.ones(len(X), bool)
+    )
     X = X if wanted.all() else X[wanted]
-    if (missing := incomplete_rows(X, function.features.coordinate_names)) is not None:
+    if (missing := missing_values(X, function.features.coordinate_names)) is not None:
         complete = ~missing.any(axis=1)
         X, wanted[wanted.copy()] = X[complete], complete
     out = np.full((len(wanted), function.n_columns), np.nan)
@@ -83,14 +112,18 @@ def _evaluate(job: tuple[RowFunction, Reader], *pieces: Any) -> Matrix:
     return out.reshape(*shape, function.n_columns)
 
 
-def _eagerly(function: RowFunction, table: Table) -> Matrix:
+def _at_once(function: RowFunction, table: Table) -> Matrix:
     job = (function, Reader.of(table, function.features))
-    if table.size * function.entries_per_row <= INSTANT_ENTRIES:
-        return _evaluate(job, *(field.array for field in table.fields))
+    return _evaluate(job, *(field.array for field in table.fields))
+
+
+def _eagerly(function: RowFunction, table: Table) -> Matrix:
+    if table.size * function.entries_per_row <= INSTANT_ENTRIES or not table.shape:
+        return _at_once(function, table)
     resources = Resources.detect(memory=0)
     chunks = table.chunks(function.task_rows(table, resources.slots))
     pieces = zip(*(field.pieces(chunks) for field in table.fields), strict=True)
-    model = shared(job)
+    model = shared((function, Reader.of(table, function.features)))
     results = resources.compute("Predicting", *(task(_evaluate, model, *some) for some in pieces))
     out = np.empty((*table.shape, function.n_columns))
     for region, result in zip(regions(chunks), results, strict=True):
@@ -131,20 +164,8 @@ def _like(X: Any, grid: Grid | None, values: Any, targets: Targets) -> Any:
             for t, (name, attrs) in enumerate(zip(targets.names, targets.attrs, strict=True))
         ]
         return arrays[0] if targets.single else xr.Dataset({array.name: array for array in arrays})
-    if isinstance(X, pd.DataFrame):
-        return _frame(values, X.index, targets)
-    if is_dask_frame(X):
-        import dask.dataframe as dd
-
-        indexes = X.index.to_delayed()
-        blocks = values.to_delayed()[:, 0]
-        parts = [task(_frame, *pair, targets) for pair in zip(blocks, indexes, strict=True)]
-        meta = _frame(np.empty((0, len(targets.names))), X._meta.index, targets)
-        return dd.from_delayed(parts, meta, divisions=X.divisions if X.known_divisions else None)
-    return values[..., 0] if targets.single else values
-
-
-def _frame(values: Matrix, index: pd.Index, targets: Targets) -> pd.Series | pd.DataFrame:
+    if not isinstance(X, pd.DataFrame):
+        return values[..., 0] if targets.single else values
     if targets.single:
-        return pd.Series(values[:, 0], index, name=targets.names[0])
-    return pd.DataFrame(values, index, list(targets.names))
+        return pd.Series(values[:, 0], X.index, name=targets.names[0])
+    return pd.DataFrame(values, X.index, list(targets.names))

@@ -1,8 +1,10 @@
 """A table as a stream of blocks of clean rows."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,8 @@ from dask.delayed import Delayed
 from ..execution.resources import Resources
 from ..execution.tasks import identity, label, shared, task
 from ..numerics.arrays import Block, Indices, Vector
-from .schema import Features, as_numbers, incomplete_rows
+from .columns import Columns, Shape, as_numbers, missing_values
+from .schema import Features
 from .table import Chunks, Layout, Region, Table, regions
 
 BLOCK_BYTES = 2**24
@@ -51,34 +54,32 @@ class Reader:
         layouts = tuple(tuple(field.layout for field in fields) for fields in roles)
         return cls(features, layouts, table.shape)
 
-    def columns(self, pieces: Sequence[Any], shape: tuple[int, ...]) -> list[list[Vector]]:
+    def columns(self, pieces: Sequence[Any]) -> list[Columns]:
         """The columns of the features, of the targets and of the weights."""
-        remaining = iter(pieces)
-        return [
-            [column for layout in layouts for column in layout.columns(next(remaining), shape)]
-            for layouts in self.layouts
-        ]
+        remaining, ndim = iter(pieces), len(self.shape)
+        roles = [[each.columns(next(remaining), ndim) for each in role] for role in self.layouts]
+        return [role[0] if len(role) == 1 else list(itertools.chain(*role)) for role in roles]
 
     def block(self, region: Region, pieces: Sequence[Any]) -> Block:
         """The rows that have all features, a positive weight and, if there are targets, one."""
         shape = tuple(run.stop - run.start for run in region)
-        features, targets, weights = self.columns(pieces, shape)
-        X = self.features.encode(features)
+        features, targets, weights = self.columns(pieces)
         names = [name for layout in self.layouts[1] for name in layout.names]
-        y = as_numbers(targets, names) if targets else np.zeros((len(X), 0))
-        w = _checked_weights(weights[0]) if weights else np.ones(len(X))
+        X, y = self.features.encode(features, shape), as_numbers(targets, names, shape)
+        w = _checked_weights(weights, shape) if len(weights) else np.ones(len(X))
         block = Block(X, y, w, _positions(region, self.shape))
-        usable = w > 0
-        if (missing := incomplete_rows(X, self.features.coordinate_names)) is not None:
-            usable &= ~missing.any(axis=1)
-        if (missing := incomplete_rows(y, names)) is not None:
-            usable &= ~missing.all(axis=1)
-        return block if usable.all() else block.take(usable)
+        unusable = [~(w > 0)] if len(weights) else []
+        if (missing := missing_values(X, self.features.coordinate_names)) is not None:
+            unusable.append(reduce(np.logical_or, missing.T))
+        if (missing := missing_values(y, names)) is not None:
+            unusable.append(reduce(np.logical_and, missing.T))
+        dropped = reduce(np.logical_or, unusable, np.False_)
+        return block.take(np.logical_not(dropped)) if dropped.any() else block
 
 
-def _checked_weights(column: Vector) -> Vector:
-    weights = as_numbers([column], ["sample_weight"])
-    incomplete_rows(weights, ["sample_weight"])
+def _checked_weights(columns: Columns, shape: Shape) -> Vector:
+    weights = as_numbers(columns, ["sample_weight"], shape)
+    missing_values(weights, ["sample_weight"])
     if (weights < 0).any():
         raise ValueError("sample_weight has negative values. Use zero to leave a row out.")
     return weights[:, 0]

@@ -1,6 +1,6 @@
 """What a model remembers of its inputs: the features it takes and the targets it gives."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,39 +8,10 @@ import numpy as np
 
 from ..numerics.arrays import Indices, Matrix, Vector
 from ..numerics.record import Record
+from .columns import Columns, Shape, as_numbers
 from .table import Table, names_of
 
 KEPT_ATTRIBUTES = ("units", "long_name", "standard_name")
-
-
-def as_numbers(columns: Sequence[Vector], names: Sequence[str]) -> Matrix:
-    """Columns side by side, in double precision."""
-    out = np.empty((len(columns[0]), len(columns)))
-    for j, (name, column) in enumerate(zip(names, columns, strict=True)):
-        if column.dtype.kind == "c":
-            raise ValueError(f"Complex data not supported: split {name!r} into two real columns.")
-        try:
-            if column.dtype.kind in "mM":
-                raise ValueError("it holds dates or durations")
-            out[:, j] = column
-        except (ValueError, TypeError) as error:
-            raise type(error)(
-                f"Column {name!r} is not numeric ({error}). Convert it to numbers, or drop it."
-            ) from None
-    return out
-
-
-def incomplete_rows(values: Matrix, names: Sequence[str]) -> Matrix | None:
-    """Where values are NaN, or None if none is. Infinity is an error."""
-    finite = np.isfinite(values)
-    if finite.all():
-        return None
-    if (infinite := np.isinf(values).any(axis=0)).any():
-        raise ValueError(
-            f"Column {names[infinite.argmax()]!r} contains infinity. Replace it with NaN to "
-            "leave those rows out, or with a finite value."
-        )
-    return ~finite
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,8 +42,8 @@ class Features(Record):
     def report(self) -> dict[str, Any]:
         return {"features": list(self.names)}
 
-    def encode(self, columns: Sequence[Vector]) -> Matrix:
-        return as_numbers(columns, self.names)
+    def encode(self, columns: Columns, shape: Shape) -> Matrix:
+        return as_numbers(columns, self.names, shape)
 
     def widths(self, sigma: Any) -> Vector:
         """The user's ``sigma`` as a width for each coordinate."""
@@ -115,7 +86,7 @@ class Targets(Record):
             for field in table.targets
             for _ in field.layout.names
         )
-        several = hasattr(y, "columns") or hasattr(y, "data_vars")
+        several = hasattr(y, "data_vars") or (hasattr(y, "columns") and y.ndim == 2)
         if not attrs:
             raise ValueError("y has no columns. Give at least one target.")
         return cls(names_of(table.targets), attrs, not (several or table.targets[0].layout.wide))

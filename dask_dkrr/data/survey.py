@@ -72,4 +72,9 @@ def _lowest(block: Block, size: int, salt: np.uint64) -> Block:
     if block.size <= size:
         return block
     keys = position_keys(block.position, salt)
-    return block.take(keys < np.partition(keys, size)[size])
+    # Keys are uniform, so a guess at the cut nearly always leaves few of them to be ordered.
+    share = (size + 6 * size**0.5 + 6) / block.size
+    few = np.flatnonzero(keys < np.uint64(share * 2**64)) if share < 1 else np.arange(0)
+    few = few if len(few) > size else np.arange(block.size)
+    keys = keys[few]
+    return block.take(few[keys < np.partition(keys, size)[size]])

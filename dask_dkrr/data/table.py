@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 import zarr
 
-from ..numerics.arrays import Vector
+from .columns import Columns, unmasked
 
 Chunks = tuple[tuple[int, ...], ...]
 Region = tuple[slice, ...]
@@ -27,18 +27,22 @@ class Layout:
     names: tuple[str, ...]
     axes: tuple[int, ...] = (0,)
     wide: bool = False
+    picks: tuple[int, ...] | None = None  # the columns that ``names`` stand for, if not all
 
-    def columns(self, piece: Any, shape: tuple[int, ...]) -> list[Vector]:
-        """The columns of a piece of the array, broadcast to the rows of its region."""
-        piece = np.asarray(piece)
+    def columns(self, piece: Any, ndim: int) -> Columns:
+        """The columns of a piece of the array, shaped to broadcast over a grid of ``ndim`` axes."""
+        borrowed, piece = isinstance(piece, np.ndarray), unmasked(piece).view()
+        if borrowed:  # then it is copied, so that no model changes with the caller's array
+            piece.flags.writeable = False
+        parts: Columns = [piece]
         if piece.dtype.names:
             parts = [piece[name] for name in piece.dtype.names]
-        else:
-            parts = list(np.moveaxis(piece, -1, 0)) if self.wide else [piece]
-        if len(self.axes) < len(shape):
-            spread = tuple(n if axis in self.axes else 1 for axis, n in enumerate(shape))
-            parts = [np.broadcast_to(part.reshape(spread), shape) for part in parts]
-        return [part.reshape(-1) for part in parts]
+        elif self.wide:
+            parts = piece.transpose(-1, *range(piece.ndim - 1))
+        if self.picks is not None:
+            parts = [parts[pick] for pick in self.picks]
+        absent = [axis for axis in range(ndim) if axis not in self.axes]
+        return [np.expand_dims(part, absent) for part in parts] if absent else parts
 
 
 @dataclass(frozen=True)

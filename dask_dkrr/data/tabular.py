@@ -11,6 +11,8 @@ import scipy.sparse
 import xarray as xr
 import zarr
 
+from .columns import column_values, unmasked
+from .schema import Features
 from .table import Field, Layout, Table, names_of
 
 
@@ -24,14 +26,17 @@ def has_names(value: Any) -> bool:
     return hasattr(value, "columns") and all(isinstance(label, str) for label in value.columns)
 
 
-def tabular_table(
-    X: Any, y: Any, weights: Any, wanted: tuple[str, ...] | None, lazy: bool
-) -> Table:
-    """With ``wanted``, named columns are picked by name. If ``lazy``, rows may stay uncounted."""
+def feature_columns(X: Any, features: Features | None) -> Any:
+    """The columns of a frame that a model with names takes, in its order."""
+    if features is None or not (features.named and has_names(X)):
+        return X
+    require_names(features.names, X.columns, "X")
+    return X if tuple(X.columns) == features.names else X[list(features.names)]
+
+
+def tabular_table(X: Any, y: Any, weights: Any, lazy: bool) -> Table:
+    """If ``lazy``, rows may stay uncounted."""
     named = has_names(X)
-    if named and wanted is not None:
-        require_names(wanted, X.columns, "X")
-        X = X if tuple(X.columns) == wanted else X[list(wanted)]
     count = not lazy or weights is not None
     features = fields_of(X, "x", count)
     if not features:
@@ -43,7 +48,8 @@ def tabular_table(
         )
     if not names_of(features):
         raise ValueError(
-            f"X has 0 feature(s) (shape={features[0].array.shape}) while a minimum of 1 is required."
+            f"X has 0 feature(s) (shape={features[0].array.shape}) "
+            "while a minimum of 1 is required."
         )
     rows = features[0].array.shape[0]
     targets = [] if y is None else fields_of(y, "y")
@@ -103,18 +109,6 @@ def _as_array(value: Any, prefix: str) -> Any:
     if isinstance(value, pd.Series):
         return column_values(value)
     return unmasked(value)
-
-
-def unmasked(value: Any) -> Any:
-    """A plain array, with NaN for what a masked array hides."""
-    return value.astype(float).filled(np.nan) if np.ma.isMaskedArray(value) else np.asarray(value)
-
-
-def column_values(column: pd.Series) -> Any:
-    """A pandas column as NumPy, with NaN for the missing values of nullable numbers."""
-    if column.dtype.kind in "biuf" and not isinstance(column.dtype, np.dtype):
-        return column.to_numpy(float, na_value=np.nan)
-    return column.to_numpy()
 
 
 def _frame_fields(frame: Any, prefix: str, count: bool) -> list[Field]:

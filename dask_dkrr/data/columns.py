@@ -1,0 +1,101 @@
+"""Columns of any type as numbers.
+
+The columns of a region broadcast against each other: a coordinate is converted once, not once
+for every row that has it.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..numerics.arrays import Matrix, Vector
+
+Columns = Sequence[Vector] | Matrix  # a list, or an array whose first axis runs over columns
+Shape = tuple[int, ...]
+
+
+def unmasked(value: Any) -> Any:
+    """A plain array, with NaN for what a masked array hides."""
+    if not isinstance(value, np.ma.MaskedArray):
+        return np.asarray(value)
+    kind = value.dtype.kind
+    return np.ma.filled(value.astype(float if kind in "biuf" else object), np.nan)
+
+
+def column_values(column: pd.Series) -> Any:
+    """A pandas column as NumPy: NaN for a missing number, and UTC for dates in a time zone."""
+    dtype = column.dtype
+    if isinstance(dtype, np.dtype):
+        return column.to_numpy()
+    if isinstance(dtype, pd.PeriodDtype):
+        return column.dt.start_time.to_numpy()
+    if isinstance(dtype, pd.DatetimeTZDtype):
+        return column.dt.tz_convert(None).to_numpy()
+    return column.to_numpy(float if dtype.kind in "biuf" else object, na_value=np.nan)
+
+
+def is_blank(value: Any) -> bool:
+    return not value.strip() if isinstance(value, str | bytes) else pd.isna(value) is True
+
+
+def numbers(column: Vector, name: str) -> Vector:
+    """The column itself if it holds real numbers, or else the numbers that it spells."""
+    kind = column.dtype.kind
+    if kind in "biuf":
+        return column
+    if kind == "c":
+        raise ValueError(f"Complex data not supported: split {name!r} into two real columns.")
+    try:
+        if kind in "mM":
+            raise ValueError("it holds dates or durations")
+        values = [
+            math.nan if is_blank(value) else float(value) for value in column.ravel().tolist()
+        ]
+    except (ValueError, TypeError) as error:
+        raise type(error)(
+            f"Column {name!r} is not numeric ({error}). Convert it to numbers, or drop it."
+        ) from None
+    return np.reshape(values, column.shape)
+
+
+def as_numbers(columns: Columns, names: Sequence[str], shape: Shape) -> Matrix:
+    """Columns side by side, in double precision; not copied if writeable and so already."""
+    if isinstance(columns, np.ndarray) and columns.dtype.kind in "biuf":
+        return side_by_side(columns, shape)
+    return side_by_side([numbers(*pair) for pair in zip(columns, names, strict=True)], shape)
+
+
+def side_by_side(columns: Columns, shape: Shape) -> Matrix:
+    """Numeric columns, broadcast to ``shape``, as a matrix with a row for each place in it."""
+    size = (math.prod(shape), len(columns))
+    columns = np.asarray(columns[0])[None] if len(columns) == 1 else columns
+    if isinstance(columns, np.ndarray) and columns.shape[1:] == shape:
+        rows = columns.transpose(*range(1, columns.ndim), 0)
+        return np.require(rows, float, "CW").reshape(size)
+    out = np.empty((*shape, len(columns)))
+    for j, column in enumerate(columns):
+        out[..., j] = column
+    return out.reshape(size)
+
+
+def missing_values(values: Matrix, names: Sequence[str]) -> Matrix | None:
+    """Where values are NaN, or None if none is. Infinity is an error."""
+    finite = np.isfinite(values)
+    if finite.all():
+        return None
+    if (infinite := np.isinf(values)).any():
+        raise ValueError(
+            f"Column {names[infinite.any(axis=0).argmax()]!r} contains infinity. Replace it with "
+            "NaN to leave those rows out, or with a finite value."
+        )
+    return ~finite
+
+
+def finite_numbers(column: Vector, name: str) -> Vector:
+    """Numbers in double precision, of which some may be NaN, and none is infinite."""
+    values = np.asarray(numbers(column, name), float)
+    missing_values(values.reshape(-1, 1), [name])
+    return values
