@@ -88,7 +88,8 @@ def write_part(
     folder: str, record: T, adopt: Callable[[Stored[Any]], Stored[Any]] = lambda part: part
 ) -> Stored[T]:
     """Write a record as a new part. ``adopt`` brings the parts it refers to into ``folder``."""
-    name, arrays, function = folders.unique_name(PREFIX), {}, None
+    name, function = folders.unique_name(PREFIX), None
+    arrays: dict[str, Any] = {}
 
     def put_aside(value: Any) -> dict[str, Any]:
         nonlocal function
