@@ -72,8 +72,8 @@ def local_fits(
     given = {"kernel": kernel, "sigma": sigma, "lam": lam, "n_basis": n_basis}
     given = {name: value for name, value in given.items() if value is not None}
     request = _request(**given, p=p, partitions="chunks", random_state=random_state)
-    if request.lam is None or (request.sigma is None and not callable(kernel)):
-        raise ValueError("local_fits does not tune. Give sigma and lam, or use DKRR.")
+    if not (request.kernel and request.lam and (callable(kernel) or request.sigma is not None)):
+        raise ValueError("local_fits does not tune. Give kernel, sigma and lam, or use DKRR.")
     table, _ = open_table(X, y, sample_weight)
     features, targets, resources = Features.of(table), Targets.of(table, y), Resources.detect()
     sizes = measure(table, features, None)
@@ -85,7 +85,7 @@ def local_fits(
         solver: Any = LocalSolver(CallableKernel(kernel), request.lam, p)
     else:
         widths = features.widths(request.sigma)
-        solver = LocalSolver(RadialKernel(request.kernel or "gaussian", widths), request.lam, p)
+        solver = LocalSolver(RadialKernel(kernel, widths), request.lam, p)
     rows = Rows.in_chunks(table, features, table.caller_chunks())
     if n_basis:
         solver = task(_on_landmarks, solver, survey(rows, n_basis, request.design.seed))

@@ -109,7 +109,7 @@ def test_capacity_samples_any_array_and_says_when_it_saturates(kind):
 
 @pytest.mark.parametrize(("sigma", "lam"), [(0.1, 1e-3), (0.4, 1e-6)])
 def test_both_estimates_of_the_effective_dimension_equal_the_trace(sigma, lam):
-    X, y, w, _ = problem(500)
+    X, y, _, _ = problem(500)
     gram = oracle.kernel_matrix(X, X, "gaussian", sigma)
     trace = np.trace(np.linalg.solve(gram + 500 * lam * np.eye(500), gram))
     assert theory.capacity(X, sigma=sigma, lam=lam).effective_dimension == pytest.approx(trace)

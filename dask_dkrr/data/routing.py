@@ -67,7 +67,7 @@ class Buckets:
     def apply(
         self, function: Callable[..., object], first: int, last: int, *arguments: object
     ) -> Delayed:
-        """``function(block, *arguments)`` on the rows in the buckets from ``first`` up to ``last``."""
+        """``function(block, *arguments)`` on the rows in the buckets ``first:last``."""
         span, name = (first, last, self.n_features), label(function)
         return task(_receive, self._shared, span, function, *arguments, name=name)
 

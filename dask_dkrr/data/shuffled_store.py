@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import zarr
+from zarr.codecs import BloscCodec, Crc32cCodec
 
 from ..execution.resources import Resources
 from ..execution.tasks import task
@@ -19,7 +20,7 @@ from .shuffle import random_ranges
 from .survey import survey
 from .table import Table
 
-COMPRESSORS = (zarr.codecs.BloscCodec(cname="lz4", shuffle="shuffle"), zarr.codecs.Crc32cCodec())
+COMPRESSORS = (BloscCodec(cname="lz4", shuffle="shuffle"), Crc32cCodec())
 
 
 def write_shuffled(

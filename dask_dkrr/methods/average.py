@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from dask.delayed import Delayed
@@ -27,7 +27,7 @@ from .local import Average, Batch, LocalSolver, combine
 USUAL_ROWS = 2000
 MOST_AUTOMATIC_ROWS = 8000
 MOST_SPREAD_ROWS = 4000
-HEADROOM = 1.25  # on the rows needed, which are an estimate
+HEADROOM = 2  # on the rows needed: with only those, the error is already about doubled
 TASK_BYTES = 2**23
 TASK_FLOPS = 2e11
 MOST_TASKS = 4096
@@ -121,7 +121,7 @@ def _usual_split(sizes: Sizes, design: Design) -> Split:
     """The automatic partitions, unless the kernel turns out to need larger ones."""
     most = _most_rows(design)
     if design.n_basis:  # then a partition costs by the row, so it may as well be large enough
-        rows = max(USUAL_ROWS, math.ceil(HEADROOM * ROWS_PER_DIMENSION * design.n_basis))
+        rows = max(USUAL_ROWS, HEADROOM * ROWS_PER_DIMENSION * design.n_basis)
     elif sizes.shuffled and _layout(sizes, design, "chunks")[1] <= most:
         return "chunks"
     else:
@@ -164,8 +164,8 @@ def _task_bytes(sizes: Sizes, design: Design, rows: int, memory: float) -> float
 def _memory_remedy(sizes: Sizes, design: Design, memory: float) -> str:
     """Name a setting with which a task would fit."""
 
-    def fits(**settings: int) -> bool:
-        changed = replace(design, **settings)  # type: ignore[arg-type]
+    def fits(**settings: Any) -> bool:
+        changed = replace(design, **settings)
         rows = _layout(sizes, changed, changed.partitions)[1]
         return _task_bytes(sizes, changed, rows, memory) <= memory
 
