@@ -1,57 +1,119 @@
-"""The estimator's parameters as command-line options. The estimator itself validates them."""
+"""Options that several commands share. The library, not this module, validates their values."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import click
+from click.core import ParameterSource
+
+Command = Callable[..., Any]
 
 
-def names(context: click.Context, option: click.Parameter, text: str | None) -> list[str] | None:
-    return None if text is None else [name.strip() for name in text.split(",")]
+def names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
 
 
-def _scalar(text: str) -> int | float | str:
-    for kind in (int, float):
-        try:
-            return kind(text)
-        except ValueError:
-            continue
-    return text.strip()
+def pairs(text: str) -> dict[str, str]:
+    """``a=1,b=2`` as a dict."""
+    items = [item.rpartition("=") for item in text.split(",")]
+    found = {name.strip(): value.strip() for name, _, value in items}
+    if "" in found or len(found) < len(items):
+        raise ValueError(f"{text!r} is not of the form NAME=VALUE,NAME=VALUE, with each name once.")
+    return found
 
 
-def parse_value(text: str) -> Any:
+def value(text: str) -> Any:
     """A number or word, a list ``1,2``, or a dict ``a=1,b=2``."""
-    items = text.split(",")
-    if all("=" in item for item in items):
-        pairs = (item.rsplit("=", 1) for item in items)
-        return {name.strip(): _scalar(value) for name, value in pairs}
-    return [_scalar(item) for item in items] if len(items) > 1 else _scalar(text)
+    if "=" in text:
+        return {name: _scalar(item) for name, item in pairs(text).items()}
+    return tuple(map(_scalar, text.split(","))) if "," in text else _scalar(text)
 
 
-_VALUES = {
-    "--method": "How to fit: average, nystrom, cells or fourier.",
-    "--kernel": "gaussian, matern12, matern32 or matern52.",
-    "--sigma": "Widths in the features' own units: 0.5, or 0.5,2, or a=0.5,b=2.",
-    "--lam": "The weight of the penalty.",
-    "--p": "The exponent of the penalty.",
-    "--partitions": "The number of random partitions, or 'chunks'.",
-    "--n-basis": "The number of shared landmarks.",
-    "--clip": "Project predictions onto [-M, M] or onto LOW,HIGH.",
-    "--validation": "What tuning minimises: random, blocks or both.",
-    "--memory": "The working memory of each worker, such as 2GB.",
-    "--random-state": "The seed.",
-}
+def _scalar(text: str) -> int | float | str | None:
+    try:
+        number = float(text)
+    except ValueError:
+        return None if text.strip().lower() in ("", "none") else text.strip()
+    return int(text) if text.strip().isdecimal() else number
 
 
-def estimator_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    options = [
-        *(
-            click.option(flag, type=parse_value, metavar="VALUE", help=text)
-            for flag, text in _VALUES.items()
+def _sphere(text: str) -> Any:
+    return tuple(names(text)) if "," in text else _scalar(text)
+
+
+def _together(name: str, options: dict[str, dict[str, Any]]) -> Callable[[Command], Command]:
+    """Add options to a command, which gets those that the user gave as the one dict ``name``."""
+    keys = [flag.split("/")[0].removeprefix("--").replace("-", "_") for flag in options]
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def gathering(**arguments: Any) -> Any:
+            source = click.get_current_context().get_parameter_source
+            values = {key: arguments.pop(key) for key in keys}
+            given = {k: v for k, v in values.items() if source(k) != ParameterSource.DEFAULT}
+            return command(**arguments, **{name: given})
+
+        for flag, details in reversed(options.items()):
+            click.option(flag, **details)(gathering)
+        return gathering
+
+    return decorate
+
+
+def _takes(kind: Any, metavar: str, text: str, **details: Any) -> dict[str, Any]:
+    return {"type": kind, "metavar": metavar, "help": text, **details}
+
+
+selection = _together(
+    "selection",
+    {
+        "--target": _takes(names, "NAMES", "What to predict: v or u,v.", required=True),
+        "--features": _takes(
+            names, "NAMES", "What to predict from. Default: a grid's coordinates, or other columns."
         ),
-        click.option("--fit-intercept/--no-fit-intercept", default=None, help="Subtract the mean."),
-        click.option("--workdir", help="A folder that all workers see, for scratch."),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+        "--drop": _takes(names, "NAMES", "What to leave out of the features."),
+        "--weights": _takes(str, "NAME", "The variable that holds each row's weight."),
+    },
+)
+
+settings = _together(
+    "settings",
+    {
+        "--method": _takes(str, "NAME", "How to fit: average, nystrom, cells or fourier."),
+        "--kernel": _takes(str, "NAME", "gaussian, matern12, matern32 or matern52."),
+        "--sigma": _takes(value, "WIDTHS", "In the features' units: 0.5, or 0.5,2, or a=0.5,b=2."),
+        "--lam": _takes(value, "NUMBER", "The weight of the penalty."),
+        "--p": _takes(value, "NUMBER", "The exponent of the penalty."),
+        "--partitions": _takes(value, "N", "The number of random partitions, or 'chunks'."),
+        "--n-basis": _takes(value, "N", "The number of shared landmarks."),
+        "--fit-intercept/--no-fit-intercept": {"help": "Subtract the mean first, as by default."},
+        "--clip": _takes(value, "M|LOW,HIGH", "Keep predictions in a range; '0,' has no top."),
+        "--sphere": _takes(_sphere, "LON,LAT", "Longitude and latitude in degrees, or 'none'."),
+        "--period": _takes(value, "NAME=SIZE", "Cycles: angle=360, or 'time=1 year'."),
+        "--validation": _takes(str, "NAME", "What tuning minimises: random, blocks or both."),
+        "--workdir": _takes(str, "PATH", "A folder that all workers see, for scratch."),
+        "--memory": _takes(value, "SIZE", "The working memory of each worker, such as 2GB."),
+        "--random-state": _takes(int, "N", "The seed."),
+    },
+)
+
+reading = _together(
+    "reading",
+    {
+        "--decode-times/--no-decode-times": {"help": "Zarr, NetCDF: times as dates, or numbers."},
+        "--categories": _takes(names, "NAMES", "CSV: columns of labels, even if they are digits."),
+        "--missing": _takes(str, "TEXT", "CSV: one more mark of a missing value.", multiple=True),
+        "--decimal": _takes(click.Choice(".,"), "MARK", "CSV: the decimal mark, '.' or ','."),
+        "--date-format": _takes(str, "FORMAT", "CSV: how dates are spelled, such as %d/%m/%Y."),
+        "--delimiter": _takes(str, "CHARACTER", "CSV: what separates cells."),
+        "--skip-lines": _takes(click.IntRange(0), "N", "CSV: the lines above the header."),
+        "--encoding": _takes(str, "NAME", "CSV: utf-8 (the default), utf-16 or latin-1."),
+    },
+)
+
+features = click.option(
+    "--features",
+    **_takes(names, "NAMES", "The model's features in order, if they have other names here."),
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")

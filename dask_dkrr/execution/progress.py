@@ -2,7 +2,7 @@
 
 import html
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
@@ -75,3 +75,12 @@ def follow(futures: Sequence[Any], label: str) -> None:
 
     with kind(total=len(futures), miniters=0, **_style(label)) as bar:
         Feed(futures, futures[0].client.scheduler.address)
+
+
+def counted(batches: Iterator[Any], label: str) -> Iterator[Any]:
+    """Pass batches on, showing how many rows they have had."""
+    style = {"desc": label, "leave": False, "unit": " rows", "unit_scale": True}
+    with tqdm(delay=PATIENCE, disable=_bar_class() is not tqdm, **style) as bar:
+        for batch in batches:
+            yield batch
+            bar.update(len(batch))

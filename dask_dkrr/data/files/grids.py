@@ -1,0 +1,55 @@
+"""Regular grids to predict on, from text such as ``lon=0:360:0.25,time=2024-06-01``."""
+
+import re
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from .arrays import Arrays
+
+MOST_STEPS = 10**8
+_DATE = r"\d{4}-\d\d(?:-\d\d(?:[T ]\d\d:\d\d(?::\d\d)?)?)?"
+_CF = {
+    ("lon", "longitude"): {"standard_name": "longitude", "units": "degrees_east"},
+    ("lat", "latitude"): {"standard_name": "latitude", "units": "degrees_north"},
+}
+
+
+def regular_grid(axes: Mapping[str, str]) -> Arrays:
+    coords = {}
+    for name, text in axes.items():
+        try:
+            values = _axis(text)
+        except (ValueError, ArithmeticError) as error:
+            raise ValueError(
+                f"{name}={text} is no axis of a grid. Give one value, or START:STOP:STEP with a "
+                f"step that leads from start to stop in at most {MOST_STEPS:,} steps, such as "
+                "0:360:0.25 or 2024-01-01:2024-12-31:1D."
+            ) from error
+        attrs = next((attrs for names, attrs in _CF.items() if name.lower() in names), {})
+        coords[name] = (name, values, attrs)
+    return Arrays("The grid", xr.Dataset(coords=coords))
+
+
+def _axis(text: str) -> Any:
+    """Both ends are included."""
+    if dates := re.fullmatch(f"({_DATE})(?::({_DATE}):(.+))?", text):
+        first, last, every = dates.groups()
+        if (values := pd.date_range(first, last or first, freq=every)).empty:
+            raise ValueError(text)
+        return values
+    if ":" not in text:
+        try:
+            return [float(text)]
+        except ValueError:
+            return np.array([text], object)
+    start, stop, step = numbers = [Decimal(part) for part in text.split(":")]
+    if not 0 <= (steps := (stop - start) / step) <= MOST_STEPS:
+        raise ValueError(text)
+    # Rounding gives the very numbers that a file with this grid holds: 0.3, not 0.1 + 0.2.
+    digits = max(-int(number.as_tuple().exponent) for number in numbers)
+    return np.round(float(start) + float(step) * np.arange(int(steps) + 1), digits)

@@ -1,0 +1,88 @@
+"""A plan or a fitted model as text, as HTML and as JSON."""
+
+import html
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+MOST_ITEMS = 12  # of a list in one line
+
+
+def facts(model: Any) -> dict[str, Any]:
+    """What a fitted ``DKRR`` chose and found."""
+    chosen = ("method", "kernel", "sigma", "lam", "noise", "n_samples")
+    targets = {"targets": list(model.report_["rows_used"])}
+    return targets | {name: getattr(model, f"{name}_") for name in chosen} | model.report_
+
+
+def as_json(value: Any) -> Any:
+    """In JSON's own types, with null for what is not finite."""
+    match value:
+        case Mapping():
+            return {str(key): as_json(item) for key, item in value.items()}
+        case list() | tuple() | np.ndarray():
+            return [as_json(item) for item in value]
+        case np.timedelta64():
+            return str(value)
+        case np.generic():
+            return as_json(value.item())
+        case float() if not math.isfinite(value):
+            return None
+        case None | int() | float() | str():
+            return value
+    return getattr(value, "__name__", str(value))
+
+
+def model_text(model: Any) -> str:
+    rows = _described(model)
+    width = max(map(len, rows))
+    return "\n".join(f"{label:<{width}}  {text}" for label, text in rows.items())
+
+
+def model_html(model: Any) -> str:
+    rows = [(label, [text]) for label, text in _described(model).items()]
+    return _table(f"DKRR fitted on {model.n_samples_:,} rows", [], rows)
+
+
+def plan_html(plan: Any) -> str:
+    columns = [method.described() for method in plan.values()]
+    labels = dict.fromkeys(label for column in columns for label in column)
+    rows = [(label, [column.get(label, "") for column in columns]) for label in labels]
+    return _table(f"Plan for {plan.rows:,} rows of {_text(as_json(plan.features))}", plan, rows)
+
+
+def _described(model: Any) -> dict[str, str]:
+    found = as_json(facts(model))
+    del found["n_samples"]  # rows_used says more
+    texts = {name.replace("_", " "): _text(value) for name, value in found.items()}
+    return {label: text for label, text in texts.items() if text}
+
+
+def _text(value: Any) -> str:
+    match value:
+        case dict():
+            items = ((key, _text(item), isinstance(item, dict)) for key, item in value.items())
+            return _text([f"{k} ({t})" if nested else f"{k}: {t}" for k, t, nested in items if t])
+        case list():
+            rest = [f"and {len(value) - MOST_ITEMS:,} more"] * (len(value) > MOST_ITEMS)
+            return ", ".join([*map(_text, value[:MOST_ITEMS]), *rest])
+        case bool():
+            return "yes" if value else "no"
+        case int():
+            return f"{value:,}"
+        case float():
+            return f"{value:.4g}"
+    return value or ""
+
+
+def _table(title: str, heads: Iterable[str], rows: list[tuple[str, list[str]]]) -> str:
+    def cells(tag: str, texts: Iterable[str]) -> str:
+        # The classes keep Jupyter from typesetting a name that has dollar signs.
+        start = f'<{tag} class="tex2jax_ignore mathjax_ignore" style="text-align: left">'
+        return "".join(f"{start}{html.escape(text)}</{tag}>" for text in texts)
+
+    head = f"<thead><tr>{cells('th', ['', *heads])}</tr></thead>" if heads else ""
+    body = "".join(f"<tr>{cells('th', [label])}{cells('td', texts)}</tr>" for label, texts in rows)
+    return f"<div>{cells('strong', [title])}<table>{head}<tbody>{body}</tbody></table></div>"
