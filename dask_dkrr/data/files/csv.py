@@ -130,7 +130,7 @@ class Csv(Source):
         halved = (
             f"SELECT avg(regexp_matches(concat(c0, ',', c1), {quoted(HALVED)})::INT) FROM lines"
         )
-        if not delimiter and (first_row(self._database, halved)[0] or 0) > 0.5:
+        if not delimiter and (first_row(self._database, halved)[0] or 0) > 1 / 3:
             return self._load(";")
         return width
 
