@@ -106,9 +106,10 @@ def test_shuffling_through_scratch_gives_the_same_store(tmp_path, monkeypatch, c
 )
 def test_a_shuffled_store_is_not_shuffled_again(store, opener, partitions, sizes):
     X, y, queries = opener(store, "X"), opener(store, "y"), problem(230)[3]
-    model = DKRR("average", partitions=partitions, fit_intercept=False, **SETTINGS).fit(X, y)
+    smooth = SETTINGS | {"lam": 0.05}  # so that the chunks are large enough
+    model = DKRR("average", partitions=partitions, fit_intercept=False, **smooth).fit(X, y)
     expected = averaged(
-        oracle.exact, runs(sizes), *map(np.asarray, (X, y)), None, queries, **SETTINGS
+        oracle.exact, runs(sizes), *map(np.asarray, (X, y)), None, queries, **smooth
     )
     assert_allclose(model.predict(queries), expected, atol=1e-6)
 

@@ -13,7 +13,7 @@ import zarr
 from numpy.testing import assert_allclose
 from partitions import averaged, chunked, problem, random_partitions, runs
 
-from dask_dkrr import DKRR, SmallPartitionsWarning, load, shuffle_to_zarr
+from dask_dkrr import DKRR, SmallPartitionsWarning, load, shuffle_to_zarr, theory
 
 SETTINGS = {"kernel": "matern52", "sigma": 0.7, "lam": 1e-3}
 NAMES = ["a", "b", "c"]
@@ -179,3 +179,12 @@ def test_automatic_partitions_grow_for_the_kernel_where_memory_allows(shuffled_s
     assert model.report_["partitions"] < 4
     (message,) = bias_warnings(model.set_params(memory="40MB"), X, y)
     assert "a larger memory=" in message
+
+
+def test_unlabelled_rows_cut_the_error_of_tiny_partitions_tenfold():
+    rng, plan = np.random.default_rng(0), theory.schedule(4096, dim=1, smoothness=2)
+    X, U, queries = rng.random((4096, 1)), rng.random((63 * 4096, 1)), rng.random((200, 1))
+    y, truth = np.sin(6 * X[:, 0]) + rng.normal(0, 0.3, 4096), np.sin(6 * queries[:, 0])
+    model = DKRR(kernel="gaussian", sigma=plan.sigma, lam=plan.lam, partitions=1024)
+    plain, helped = (model.fit(X, y, unlabeled=rows).predict(queries) for rows in (None, U))
+    assert np.mean((plain - truth) ** 2) > 10 * np.mean((helped - truth) ** 2)

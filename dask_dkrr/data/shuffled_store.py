@@ -65,7 +65,9 @@ def write_shuffled(
         starts = zip(blocks, bounds[:-1], strict=True)
         resources.compute("Writing", *(task(_write, *pair, tuple(arrays)) for pair in starts))
         for array in arrays:
-            array.attrs[SHUFFLE_MARK] = array.basename
+            array.attrs[SHUFFLE_MARK] = True
+        if table.named:
+            arrays[0].attrs["columns"] = list(features.names)
     return zarr.open_group(url, mode="r")
 
 

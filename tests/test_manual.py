@@ -1,0 +1,46 @@
+"""The manual's samples, the demo and the papers' example run as printed."""
+
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture
+def example(tmp_path, monkeypatch, capsys):
+    """Run an example, and return what it printed."""
+
+    def run(name, *options):
+        monkeypatch.setenv("MPLBACKEND", "agg")
+        monkeypatch.setattr(sys, "argv", [name, "--out", str(tmp_path), *options])
+        runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/average.md", "docs/conventions.md", "docs/theory.md"]
+)
+def test_samples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    samples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+    assert samples
+    exec("\n".join(samples), {})
+
+
+def test_the_demo_predicts_terrain(example, tmp_path):
+    error = re.search(r"Held-out RMSE.*: ([\d.]+) m", example("terrain.py"))[1]
+    assert float(error) < 35
+    assert (tmp_path / "terrain.png").exists()
+
+
+def test_the_papers_example_draws_the_figures_in_the_manual(example, tmp_path):
+    slopes = re.findall(r"\(measured (\S+)\)", example("papers.py", "--quick"))
+    assert [float(slope) < -0.5 for slope in slopes] == [True, True]
+    shown = re.findall(r"figures/(\w+\.png)", (ROOT / "docs/theory.md").read_text("utf-8"))
+    assert {path.name for path in tmp_path.iterdir()} == set(shown)
