@@ -1,6 +1,6 @@
 """The scikit-learn estimator: parameters and delegation."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +9,8 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
 from . import fitting, planning
+from .data.dates import plain_durations
+from .data.discovery import discover, refuse_leak
 from .data.inputs import open_table
 from .data.schema import Features, Targets
 from .data.table import Table
@@ -31,12 +33,17 @@ class DKRR(RegressorMixin, BaseEstimator):
             ``"matern32"`` and ``"matern52"`` are as in scikit-learn. Or any Mercer kernel, as a
             callable ``(A, B) -> matrix`` on the rows as given.
         sigma: The width in the features' own units: a number, one per feature, or a dict by name.
+            It is in km on the sphere, and a duration such as ``"10 days"`` for dates.
         lam: The weight of the penalty.
         p: The exponent of the penalty.
         partitions: The number of random partitions, or ``"chunks"`` for the input's own chunks.
         n_basis: The number of shared landmarks.
         fit_intercept: Whether to subtract the target's mean first.
         clip: ``M`` or ``(low, high)``: the range onto which predictions are projected.
+        sphere: The names of longitude and latitude in degrees, or ``None`` for plain numbers.
+            ``"auto"`` finds them by CF attributes, or else by their usual names and ranges.
+        period: ``{"angle": 360}`` wraps a number; ``{"time": "1 year"}`` gives a date a cycle
+            and keeps its trend.
         validation: The held-out error that tuning minimises: that of ``"random"`` rows, of
             ``"blocks"`` (regions), or ``"both"``.
         workdir: A folder or URL that all workers see, for scratch and large models.
@@ -65,6 +72,8 @@ class DKRR(RegressorMixin, BaseEstimator):
         n_basis: int | str = "auto",
         fit_intercept: bool = True,
         clip: float | tuple[float, float] | None = None,
+        sphere: tuple[str | int, str | int] | str | None = "auto",
+        period: Mapping[Any, Any] | None = None,
         validation: str = "auto",
         workdir: PathLike | None = None,
         memory: int | str = "auto",
@@ -79,6 +88,8 @@ class DKRR(RegressorMixin, BaseEstimator):
         self.n_basis = n_basis
         self.fit_intercept = fit_intercept
         self.clip = clip
+        self.sphere = sphere
+        self.period = period
         self.validation = validation
         self.workdir = workdir
         self.memory = memory
@@ -93,24 +104,28 @@ class DKRR(RegressorMixin, BaseEstimator):
             sample_weight: A weight for each row; only their ratios matter.
             unlabeled: More rows of features, without targets, for the semi-supervised estimator.
         """
-        request, table, features, extra = self._problem(X, y, sample_weight, unlabeled)
+        request, table, features, extra = self._problem(X, y, sample_weight, unlabeled, read=True)
         return self._adopt(fitting.fit(request, table, Targets.of(table, y), features, extra))
 
     def plan(
         self, X: Any, y: Any, sample_weight: Any = None, unlabeled: Any = None
     ) -> planning.Plan:
         """What :meth:`fit` would take with each eligible method, from metadata alone."""
-        return planning.plan(*self._problem(X, y, sample_weight, unlabeled))
+        return planning.plan(*self._problem(X, y, sample_weight, unlabeled, read=False))
 
-    def predict(self, X: Any, return_std: bool = False, where: Any = None) -> Any:
+    def predict(
+        self, X: Any, return_std: bool = False, where: Any = None, max_distance: Any = None
+    ) -> Any:
         """Predict, as the same kind of array as ``X``; lazily if it is lazy or a grid.
 
         Args:
             X: Features, matched by name if they have names.
             return_std: Whether to return a pair, with the standard deviation of a new observation.
             where: A mask. Rows outside it, like rows with a NaN feature, predict NaN at no cost.
+            max_distance: Rows farther than this from the data predict NaN too. It is in km on
+                the sphere, and otherwise in the numeric features' own units.
         """
-        return self._result.predictor.predict(X, return_std, where)
+        return self._result.predictor.predict(X, return_std, where, max_distance)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The coefficient of determination R², streamed, and averaged over the targets."""
@@ -119,17 +134,23 @@ class DKRR(RegressorMixin, BaseEstimator):
     def save(self, path: PathLike, overwrite: bool = False) -> None:
         """Write the model as a Zarr group. Only a model is ever replaced, and only if asked."""
         # Where the fit ran is no part of the model, and a URL may hold credentials.
-        params = self.get_params(deep=False) | {"workdir": None}
+        params = self._settings() | {"workdir": None}
         save_model(path, {"params": params, "fitted": self._result}, overwrite)
 
+    def _settings(self) -> dict[str, Any]:
+        plain = {name: plain_durations(getattr(self, name)) for name in ("sigma", "period")}
+        return self.get_params(deep=False) | plain
+
     def _problem(
-        self, X: Any, y: Any, sample_weight: Any, unlabeled: Any
+        self, X: Any, y: Any, sample_weight: Any, unlabeled: Any, read: bool
     ) -> tuple[Request, Table, Features, Table | None]:
-        request = Request.parse(self.get_params(deep=False), unlabeled is not None)
+        request = Request.parse(self._settings(), unlabeled is not None)
         if y is None:
             raise ValueError("DKRR requires y to be passed, but the target y is None.")
         table, _ = open_table(X, y, sample_weight)
-        features = Features.of(table)
+        refuse_leak(table)
+        features = discover(table, self.sphere, self.period, callable(self.kernel), read)
+        table = features.sized(table.only(features.names))
         extra = None if unlabeled is None else open_table(unlabeled, features=features)[0]
         return request, table, features, extra if extra and extra.size else None
 
@@ -138,8 +159,9 @@ class DKRR(RegressorMixin, BaseEstimator):
         self.method_, self.kernel_ = fitted.method, fitted.kernel
         self.sigma_, self.lam_ = fitted.sigma, fitted.lam
         self.noise_ = fitted.noise
-        self.n_samples_, self.report_ = fitted.n_samples, fitted.report
         features = fitted.predictor.features
+        self.n_samples_, self.report_ = fitted.n_samples, fitted.report | fitted.predictor.report()
+        self.report_["passes"] += features.passes
         self.n_features_in_ = len(features.names)
         vars(self).pop("feature_names_in_", None)
         if features.named:

@@ -1,10 +1,12 @@
 """A fitted function, with what it needs to take and give the user's kinds of data."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from .data.footprint import MOST_AXES, Footprint
 from .data.inputs import open_table
 from .data.outputs import RowFunction, apply_to
 from .data.rows import Rows
@@ -26,6 +28,7 @@ class Component(Record):
     intercept: Vector
     model: Any  # a Model; the building blocks' have no variance
     amplitude: Vector | None = None
+    footprint: Footprint | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,16 +47,24 @@ class Predictor(Record):
         clip: tuple[float, float] | None,
         survey: Survey,
     ) -> "Predictor":
-        return cls(features, targets, components, clip)
+        mapped = tuple(replace(c, footprint=survey.footprints[c.targets[0]]) for c in components)
+        return cls(features.fitted_on(survey.high), targets, mapped, clip)
 
-    def predict(self, X: Any, return_std: bool = False, where: Any = None) -> Any:
-        """Predictions as the same kind of array as ``X``, and NaN outside ``where``."""
-        if not return_std:
-            return apply_to(self._function(), X, where)[0]
-        if any(component.amplitude is None for component in self.components):
+    def predict(
+        self, X: Any, return_std: bool = False, where: Any = None, max_distance: Any = None
+    ) -> Any:
+        """Predictions as the same kind of array as ``X``; NaN where masked or far from data."""
+        if return_std and any(component.amplitude is None for component in self.components):
             raise ValueError("The building blocks give no standard deviation. Use DKRR for one.")
-        both = replace(self._function(), evaluate=self._values_and_deviations, results=2)
-        return tuple(apply_to(both, X, where))
+        results = apply_to(self._function(bool(return_std), max_distance), X, where)
+        return tuple(results) if return_std else results[0]
+
+    def report(self) -> dict[str, Any]:
+        footprints = [each.footprint for each in self.components if each.footprint]
+        if len(footprints) < len(self.components):
+            return {"distance_resolution": None}
+        coarsest = max(footprint.resolution for footprint in footprints)
+        return {"distance_resolution": footprints[0].place.feature.own_units(coarsest)}
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The coefficient of determination, averaged over the targets."""
@@ -82,27 +93,66 @@ class Predictor(Record):
 
     def values(self, X: Matrix) -> Matrix:
         """Predictions at encoded, complete rows."""
-        out = np.empty((len(X), len(self.targets.names)))
-        for component in self.components:
-            out[:, component.targets] = component.model.predict(X) + component.intercept
-        return out if self.clip is None else out.clip(*self.clip)
+        return self._evaluate(X, False, [None] * len(self.components))
 
-    def _values_and_deviations(self, X: Matrix) -> Matrix:
-        variances = np.empty((len(X), len(self.targets.names)))
-        for component in self.components:
-            relative = component.model.variance(X)
-            variances[:, component.targets] = relative[:, None] * component.amplitude
-        return np.hstack([self.values(X), np.sqrt(variances)])
+    def _evaluate(self, X: Matrix, with_std: bool, reaches: list[float | None]) -> Matrix:
+        """A column for each target and then, if asked for, one for each standard deviation."""
+        t = len(self.targets.names)
+        out = np.full((len(X), (1 + with_std) * t), np.nan)
+        for component, reach in zip(self.components, reaches, strict=True):
+            footprint, rows = component.footprint, slice(None)
+            near = footprint.within(X, reach) if footprint and reach else rows
+            if len(some := X[near]):
+                mean, variance = self._moments(component, some, with_std)
+                for j, target in enumerate(component.targets):
+                    out[near, target] = mean[:, j].clip(*self.clip) if self.clip else mean[:, j]
+                    if with_std:
+                        out[near, t + target] = np.sqrt(variance[:, j])
+        return out
 
-    def _function(self) -> RowFunction:
+    def _moments(self, component: Component, X: Matrix, with_std: bool) -> tuple[Matrix, Matrix]:
+        """Means and variances. A row with an unseen level is an even mixture of the known ones."""
+        unseen = next(self.features.unseen(X), None)
+        if unseen is None:
+            mean = component.model.predict(X) + component.intercept
+            relative = component.model.variance(X)[:, None] if with_std else 0.0
+            return mean, relative * component.amplitude if with_std else np.zeros(mean.shape)
+        rows, columns, points = unseen
+        mean, variance = np.zeros((2, len(X), len(component.targets)))
+        if not rows.all():
+            mean[~rows], variance[~rows] = self._moments(component, X[~rows], with_std)
+        guessed = X[rows]
+        for count, point in enumerate(points, 1):  # Welford's running mean and variance
+            guessed[:, columns] = point
+            value, spread = self._moments(component, guessed, with_std)
+            step = value - mean[rows]
+            mean[rows] += step / count
+            variance[rows] += (spread + step**2 * (1 - 1 / count)) / len(points)
+        return mean, variance
+
+    def _function(self, with_std: bool = False, max_distance: Any = None) -> RowFunction:
+        reaches = [_reach(component.footprint, max_distance) for component in self.components]
+        evaluate = partial(self._evaluate, with_std=with_std, reaches=reaches)
+        results = (self.targets, self.targets.deviations()) if with_std else (self.targets,)
         entries = sum(component.model.entries_per_prediction for component in self.components)
-        return RowFunction(self.values, self.features, self.targets, 1, entries)
+        return RowFunction(evaluate, self.features, results, entries)
 
     def _in_order(self, y: Any) -> Any:
         """Several named targets are matched by name."""
         names = list(self.targets.names)
-        available = getattr(y, "data_vars", getattr(y, "columns", ()))
-        return y[names] if set(names) <= set(available) else y
+        available = list(getattr(y, "data_vars", getattr(y, "columns", ())))
+        return y[names] if len(available) > 1 and set(names) <= set(available) else y
+
+
+def _reach(footprint: Footprint | None, max_distance: Any) -> float | None:
+    if max_distance is None:
+        return None
+    if footprint is None:
+        raise ValueError(
+            "This model has no record of where its data were: that takes DKRR and, on many rows, "
+            f"between 1 and {MOST_AXES} numeric features. Use where= instead of max_distance."
+        )
+    return footprint.reach(max_distance)
 
 
 def _errors(block: Block, predictor: Predictor) -> Moments:

@@ -34,11 +34,22 @@ def column_values(column: pd.Series) -> Any:
         return column.dt.start_time.to_numpy()
     if isinstance(dtype, pd.DatetimeTZDtype):
         return column.dt.tz_convert(None).to_numpy()
-    return column.to_numpy(float if dtype.kind in "biuf" else object, na_value=np.nan)
+    if dtype.kind in "biuf":
+        return column.to_numpy(float, na_value=np.nan)
+    return column.astype(object).to_numpy()
 
 
 def is_blank(value: Any) -> bool:
-    return not value.strip() if isinstance(value, str | bytes) else pd.isna(value) is True
+    if isinstance(value, str | bytes):
+        return not value.strip()
+    return pd.api.types.is_scalar(value) and bool(pd.isna(value))
+
+
+def text_of(value: Any) -> str:
+    """One spelling for a value, whether it was stored as text, bytes, an integer or a float."""
+    if isinstance(value, float | np.floating) and value.is_integer():
+        return str(int(value))
+    return (value.decode() if isinstance(value, bytes) else str(value)).strip()
 
 
 def numbers(column: Vector, name: str) -> Vector:

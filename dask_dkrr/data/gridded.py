@@ -5,45 +5,50 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
+from .columns import column_values, unmasked
+from .coordinates import Selection, data_variables, feature_coordinates, signs_of
+from .roles import match
+from .schema import Features
 from .table import Field, Layout, Table
 from .tabular import require_names
+
+Dims = tuple[Hashable, ...]
 
 
 @dataclass(frozen=True)
 class Grid:
     """The dimensions and coordinates that a result takes."""
 
-    dims: tuple[Hashable, ...]
+    dims: Dims
     coords: xr.Coordinates
 
 
 def is_xarray(X: Any) -> bool:
     if isinstance(X, xr.Dataset | xr.DataArray | xr.Coordinates):
         return True
-    return isinstance(X, Mapping) and all(isinstance(item, xr.DataArray) for item in X.values())
+    return isinstance(X, Mapping) and any(isinstance(item, xr.DataArray) for item in X.values())
 
 
-def gridded_table(
-    X: Any, y: Any, weights: Any, wanted: tuple[str, ...] | None, n_features: int | None
-) -> tuple[Table, Grid]:
-    targets = _targets(y)
-    across = _column_dim(X, targets, n_features) if isinstance(X, xr.DataArray) else None
-    features = _features(X, targets, wanted if across is None else None)
-    if across is not None and wanted is not None and _labels(X, across):
-        require_names(wanted, _labels(X, across), "X")
-        features = {name: array.sel({across: list(wanted)}) for name, array in features.items()}
-    if not features:
+def gridded_table(X: Any, y: Any, weights: Any, model: Features | None) -> tuple[Table, Grid]:
+    """With a ``model``, its features are picked; without ``y``, weights may add dimensions."""
+    X, targets = _container(X, model), _targets(y)
+    target = max(targets.values(), key=lambda array: array.ndim, default=None)
+    across = _column_dim(X, targets, model) if isinstance(X, xr.DataArray) else None
+    features, ignored = _features(X, target, model, across)
+    if not features and not (isinstance(X, xr.Coordinates) and targets):
         raise ValueError("X holds no feature. Give data variables, or the target's .coords.")
 
     spanned = [dim for array in features.values() for dim in array.dims if dim != across]
+    mask = weights.dims if y is None and isinstance(weights, xr.DataArray) else ()
+    dims = _row_dims(X, [*mask, *spanned], target if across is None else None)
+    sizes = _aligned_sizes([*features.values(), *targets.values()])
     if y is not None and not targets:
-        targets = {"y": _on_grid(y, features, tuple(dict.fromkeys(spanned)), "y")}
-    first_target = next(iter(targets.values()), None)
-    dims = _row_dims(X, spanned, first_target if across is None else None)
+        targets = {"y": _on_grid(y, sizes, dims, "y")}
     if weights is not None and not isinstance(weights, xr.DataArray):
-        weights = _on_grid(weights, features, dims, "sample_weight or where")
+        weights = _on_grid(weights, sizes, dims, "sample_weight or where")
     weighting = {} if weights is None else {"weight": weights}
     arrays = [*features.values(), *targets.values(), *weighting.values()]
     sizes = _aligned_sizes(arrays)
@@ -51,35 +56,59 @@ def gridded_table(
         extra = [dim for dim in array.dims if dim not in spanned and sizes[dim] > 1]
         if extra and (across is None or len(extra) > 1):
             raise ValueError(
-                f"No feature varies along {extra[0]!r}, a dimension of {name!r}. Add a feature "
-                f"for it, or select or average it away: .isel({extra[0]}=0)."
+                f"No feature varies along {extra[0]!r}, a dimension of {name!r}. Give it a "
+                f"coordinate or a feature, or select or average it away: .isel({extra[0]}=0)."
             )
 
     def fields(named: Mapping[str, xr.DataArray], wide: bool) -> list[Field]:
         return [_field(name, array, dims, wide) for name, array in named.items()]
 
     table = Table(
-        tuple(sizes[dim] for dim in dims),
+        tuple(sizes.get(dim, 1) for dim in dims),
         fields(features, across is not None),
         fields(targets, across is not None),
         fields(weighting, False),
         named=across is None or bool(_labels(X, across)),
+        ignored=ignored,
     )
     return table, Grid(dims, _coordinates(X, arrays, dims))
 
 
+def _container(X: Any, model: Features | None) -> Any:
+    """An array that is no feature itself stands for its coordinates, if they are the features."""
+    if isinstance(X, xr.DataArray):
+        if model is None or not model.named or X.name in model.names:
+            return X
+        signs = signs_of(X.coords)
+        roles = {sign.role for sign in signs.values() if sign}
+        located = all(name in signs or model.roles.get(name) in roles for name in model.names)
+        return X.coords if located else X
+    if isinstance(X, xr.Dataset | xr.Coordinates):
+        return X
+    if plain := [name for name, v in X.items() if not isinstance(v, xr.DataArray) and np.ndim(v)]:
+        raise ValueError(f"{plain[0]!r} has no named dimensions. Pass it as a DataArray.")
+    return {name: v if isinstance(v, xr.DataArray) else xr.DataArray(v) for name, v in X.items()}
+
+
 def _targets(y: Any) -> dict[str, xr.DataArray]:
     if isinstance(y, xr.Dataset):
-        return {str(name): y[name] for name in y.data_vars}
-    return {"y" if y.name is None else str(y.name): y} if isinstance(y, xr.DataArray) else {}
+        targets = data_variables(y)[0]
+    elif isinstance(y, xr.DataArray):
+        targets = {"y" if y.name is None else str(y.name): y}
+    else:
+        return {}
+    if not any(array.ndim for array in targets.values()):
+        raise ValueError("y has no variable with a dimension. Give a target with at least one.")
+    return targets
 
 
 def _column_dim(
-    X: xr.DataArray, targets: Mapping[str, xr.DataArray], n_features: int | None
+    X: xr.DataArray, targets: Mapping[str, xr.DataArray], model: Features | None
 ) -> Any:
     """The dimension along which a single DataArray holds several features, if it does."""
     if X.ndim < 2:
         return None
+    n_features = None if model is None else len(model.names)
     if targets:
         own = [dim for dim in X.dims if all(dim not in array.dims for array in targets.values())]
     elif n_features == 1:
@@ -96,42 +125,43 @@ def _labels(array: xr.DataArray, dim: Hashable) -> tuple[str, ...]:
 
 
 def _features(
-    X: Any, targets: Mapping[str, xr.DataArray], wanted: tuple[str, ...] | None
-) -> dict[str, xr.DataArray]:
+    X: Any, target: xr.DataArray | None, model: Features | None, across: Any
+) -> Selection:
+    wanted = model.names if model is not None and model.named else ()
     if isinstance(X, xr.DataArray):
-        return {wanted[0] if wanted else "x" if X.name is None else str(X.name): X}
-    available = {str(name): name for name in (X.variables if isinstance(X, xr.Dataset) else X)}
-    if wanted is not None:
-        require_names(wanted, available, "X")
-        return {name: X[available[name]] for name in wanted}
-    if isinstance(X, xr.Coordinates):
-        dims = next(iter(targets.values())).dims if targets else X.dims
-        return {str(dim): X[dim] for dim in dims if dim in set(X)}
-    return {str(name): X[name] for name in X}
+        if across is not None and wanted and _labels(X, across):
+            require_names(wanted, _labels(X, across), "X")
+            X = X.sel({across: list(wanted)})
+        return {"x" if X.name is None else str(X.name): X}, {}
+    if model is not None and wanted:
+        offered = {str(name): X[name] for name in (X.variables if isinstance(X, xr.Dataset) else X)}
+        names = match(wanted, model.roles, signs_of({**offered}))
+        require_names(names, offered, "X")
+        return {name: offered[name] for name in names}, {}
+    return feature_coordinates(X, target) if isinstance(X, xr.Coordinates) else data_variables(X)
 
 
-def _row_dims(X: Any, spanned: list[Hashable], target: xr.DataArray | None) -> tuple[Hashable, ...]:
-    """Rows are ordered as the target is; with no target, as the widest variable of X is."""
+def _row_dims(X: Any, spanned: list[Hashable], target: xr.DataArray | None) -> Dims:
+    """Rows are ordered as the target is; with no target, as X or its widest variable is."""
     if target is not None:
-        return target.dims or _no_dimension()
-    variables = [X] if isinstance(X, xr.DataArray) else [X[name] for name in X]
-    widest = max(variables, key=lambda array: len(set(array.dims) & set(spanned)), default=None)
-    leading = widest.dims if widest is not None and widest.ndim > 1 else ()
+        return target.dims
+    if isinstance(X, xr.Coordinates):
+        # A dimension of length 1 is no feature, but is part of the grid.
+        single = [dim for dim in X.dims if dim in X.indexes and len(X.indexes[dim]) == 1]
+        leading, spanned = tuple(X.dims), [*spanned, *single]
+    else:
+        variables = [X] if isinstance(X, xr.DataArray) else [X[name] for name in X]
+        shapes = (array.dims for array in variables if array.ndim > 1)
+        leading = max(shapes, key=lambda dims: len(set(dims) & set(spanned)), default=())
     return tuple(dim for dim in dict.fromkeys([*leading, *spanned]) if dim in spanned)
 
 
-def _no_dimension() -> Any:
-    raise ValueError("y is a single value. Give a target with at least one dimension.")
-
-
-def _on_grid(
-    values: Any, features: Mapping[str, xr.DataArray], dims: tuple[Hashable, ...], role: str
-) -> xr.DataArray:
+def _on_grid(values: Any, sizes: Mapping[Hashable, int], dims: Dims, role: str) -> xr.DataArray:
     """Name the dimensions of an unlabelled array, where that is not ambiguous."""
-    values = values if hasattr(values, "chunks") else np.asarray(values)
-    sizes = _aligned_sizes(list(features.values()))
-    shape = tuple(sizes[dim] for dim in dims if dim in sizes)
-    if len(dims) != 1 or values.shape[:1] != shape or values.ndim > 2:
+    values = values if hasattr(values, "chunks") else unmasked(values)
+    shape = tuple(sizes.get(dim, 1) for dim in dims)
+    columns = len(dims) == 1 and values.ndim == 2 and values.shape[:1] == shape
+    if not columns and (values.shape != shape or len(set(shape)) < len(shape)):
         raise ValueError(
             f"X has rows of shape {shape} along {dims}, and {role} is an unlabelled array of shape "
             f"{values.shape}. Pass {role} as a DataArray with those dimensions and lengths."
@@ -150,7 +180,9 @@ def _aligned_sizes(arrays: list[xr.DataArray]) -> dict[Hashable, int]:
     return {dim: size for array in arrays for dim, size in array.sizes.items()}
 
 
-def _field(name: str, array: xr.DataArray, dims: tuple[Hashable, ...], may_be_wide: bool) -> Field:
+def _field(name: str, array: xr.DataArray, dims: Dims, may_be_wide: bool) -> Field:
+    if not may_be_wide:
+        array = array.squeeze([dim for dim, n in array.sizes.items() if n == 1 and dim not in dims])
     others = [dim for dim in array.dims if dim not in dims]
     if len(others) > may_be_wide:
         raise ValueError(
@@ -161,18 +193,30 @@ def _field(name: str, array: xr.DataArray, dims: tuple[Hashable, ...], may_be_wi
     variable = array.variable.transpose(*(dims[axis] for axis in axes), *others)
     if variable.chunks:
         values = variable.data
+    elif not isinstance(variable.dtype, np.dtype):
+        values = column_values(pd.Series(variable.to_index()))
     else:
-        values = variable.to_numpy() if variable._in_memory else variable
+        in_memory = variable._in_memory or isinstance(variable, xr.IndexVariable)
+        values = variable.to_numpy() if in_memory else variable
     names: tuple[str, ...] = (name,)
     if others:
         numbered = tuple(f"{name.lower()}{number}" for number in range(array.sizes[others[0]]))
         names = _labels(array, others[0]) or numbered
-    return Field(values, Layout(names, axes, wide=bool(others)), dict(array.attrs))
+    categorical = names if isinstance(array.dtype, pd.CategoricalDtype) else ()
+    return Field(values, Layout(names, axes, wide=bool(others)), dict(array.attrs), categorical)
 
 
-def _coordinates(X: Any, arrays: list[xr.DataArray], dims: tuple[Hashable, ...]) -> xr.Coordinates:
-    owners = [X] if isinstance(X, xr.Coordinates) else [array.coords for array in arrays]
-    merged = xr.merge(
-        [xr.Dataset(coords=coords) for coords in owners], compat="override", join="exact"
-    )
-    return merged.drop_dims([dim for dim in merged.dims if dim not in dims]).coords
+def _coordinates(X: Any, arrays: list[xr.DataArray], dims: Dims) -> xr.Coordinates:
+    """Those of X that lie on the result's dimensions, and any more that the arrays bring."""
+    own = [X if isinstance(X, xr.Coordinates) else X.coords] if not isinstance(X, dict) else []
+    parts = [coords.to_dataset() for coords in (*own, *(array.coords for array in arrays))]
+    parts = [part.drop_dims([dim for dim in part.dims if dim not in dims]) for part in parts]
+    merged = xr.merge(parts, compat="override", join="exact").copy()
+    for dim in dims if isinstance(X, dict) else ():
+        if dim in X and dim not in merged.coords and X[dim].dims == (dim,):
+            merged.coords[dim] = X[dim].variable
+    for variable in merged.variables.values():
+        for notes in (variable.attrs, variable.encoding):
+            for key in ("bounds", "climatology"):  # they name variables that a result cannot hold
+                notes.pop(key, None)
+    return merged.coords

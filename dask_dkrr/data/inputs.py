@@ -4,6 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 import dask.array as da
+import numpy as np
+import pandas as pd
 import xarray as xr
 import zarr
 from xarray.backends.zarr import ZarrArrayWrapper
@@ -23,11 +25,11 @@ def open_table(
 
     With ``features``, the table has exactly those columns. If ``lazy``, nothing is counted.
     """
-    wanted = features.names if features is not None and features.named else None
     expected = None if features is None else len(features.names)
+    X, y, weights = map(_familiar, (X, y, weights))
     grid = None
     if is_xarray(X):
-        table, grid = gridded_table(X, y, weights, wanted, expected)
+        table, grid = gridded_table(X, y, weights, features)
     else:
         table = tabular_table(feature_columns(X, features), y, weights, lazy)
     found = len(names_of(table.features))
@@ -38,8 +40,19 @@ def open_table(
         )
     if len(names_of(table.weights)) > 1:
         raise ValueError("sample_weight or where has several columns. Give one value for each row.")
+    if features is not None:
+        features.require_units(table)
+        table = features.sized(table)
     _shuffled_source(y)
     return replace(table, shuffled=_shuffled_source(X)), grid
+
+
+def _familiar(value: Any) -> Any:
+    """Records, and the frames of other libraries, as pandas: their columns keep names and types."""
+    if isinstance(value, np.ndarray) and value.dtype.names:
+        return pd.DataFrame(value)
+    foreign = hasattr(type(value), "to_pandas") and not is_xarray(value)
+    return value.to_pandas() if foreign else value
 
 
 def _shuffled_source(value: Any) -> bool:

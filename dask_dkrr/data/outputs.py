@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import dask.array as da
@@ -24,28 +24,30 @@ from .table import Table, regions
 from .tabular import feature_columns, is_dask_frame
 
 TASK_ENTRIES = 2 * 10**9  # kernel entries in a task: a few seconds
+MOST_TASKS = 20_000
 INSTANT_ENTRIES = 2 * 10**6  # below this, threads cost more than they save
 MASK = "dask_dkrr_where"  # the column in which a mask travels with a Dask frame
 
 
 @dataclass(frozen=True)
 class RowFunction:
-    """Maps complete rows of coordinates to ``results`` values for each target."""
+    """Maps complete rows of coordinates to a value for each target of each of ``results``."""
 
     evaluate: Callable[[Matrix], Matrix]
     features: Features
-    targets: Targets
-    results: int
+    results: tuple[Targets, ...]
     entries_per_row: float
 
     @property
     def n_columns(self) -> int:
-        return self.results * len(self.targets.names)
+        return sum(len(targets.names) for targets in self.results)
 
     def task_rows(self, table: Table, slots: int) -> int:
         """Enough rows to be worth a task; few enough for memory, and to keep all threads busy."""
         by_memory = BLOCK_BYTES / (table.row_bytes + 8 * self.n_columns)
-        most = min(by_memory, max(1024, TASK_ENTRIES / self.entries_per_row))
+        most = min(
+            by_memory, max(1024, TASK_ENTRIES / self.entries_per_row, table.size / MOST_TASKS)
+        )
         tasks = slots * math.ceil(max(table.size, 1) / most / slots)
         return math.ceil(max(table.size / tasks, min(INSTANT_ENTRIES / self.entries_per_row, most)))
 
@@ -59,9 +61,9 @@ def apply_to(function: RowFunction, X: Any, where: Any = None) -> list[Any]:
     lazy = any(field.lazy for field in (table.fields if grid else table.features))
     lazy = bool(table.shape) and (lazy or not spans_grid or isinstance(X, xr.Coordinates))
     values = _lazily(function, table) if lazy else _eagerly(function, table)
-    t = len(function.targets.names)
-    results = (values[..., start : start + t] for start in range(0, function.n_columns, t))
-    return [_like(X, grid, result, function.targets) for result in results]
+    t = len(function.results[0].names)
+    parts = ((values[..., i * t : (i + 1) * t], each) for i, each in enumerate(function.results))
+    return [_like(X, grid, *part) for part in parts]
 
 
 def _by_partition(function: RowFunction, frame: Any, where: Any) -> list[Any]:
@@ -73,11 +75,11 @@ def _by_partition(function: RowFunction, frame: Any, where: Any) -> list[Any]:
     frame = frame[columns] if where is None else frame.assign(**{MASK: where})[[*columns, MASK]]
     meta = pd.DataFrame(np.empty((0, function.n_columns)), frame._meta.index)
     values = frame.map_partitions(_partition, shared(function), meta=meta)
-    names, results = function.targets.names, []
-    for start in range(0, function.n_columns, len(names)):
-        labels = dict(enumerate(names, start))
+    results = []
+    for i, targets in enumerate(function.results):
+        labels = dict(enumerate(targets.names, i * len(targets.names)))
         result = values[list(labels)].rename(columns=labels)
-        results.append(result[names[0]] if function.targets.single else result)
+        results.append(result[targets.names[0]] if targets.single else result)
     return results
 
 
@@ -95,7 +97,7 @@ def _evaluate(job: tuple[RowFunction, Reader], *pieces: Any) -> Matrix:
         for layout, piece in zip(itertools.chain(*reader.layouts), pieces, strict=True)
         for axis, size in zip(layout.axes, piece.shape, strict=False)
     }
-    shape = tuple(sizes[axis] for axis in range(len(reader.shape)))
+    shape = tuple(sizes.get(axis, 1) for axis in range(len(reader.shape)))
     columns, _, mask = reader.columns(pieces)
     X = function.features.encode(columns, shape)
     wanted = (
@@ -141,16 +143,23 @@ def _lazily(function: RowFunction, table: Table) -> da.Array:
         fits = math.prod(max(sizes or (1,)) for sizes in table.native_chunks()) * table.row_bytes
         chunks = table.chunks(rows, merge=not from_dask, split=fits > 8 * BLOCK_BYTES)
     n_axes, operands = len(table.shape), []
+    reader = Reader.of(table, function.features)
+    if not any(field.lazy for field in table.features):
+        # A wrong type or calendar is refused now, not when the result is computed.
+        corners = (f.array[(*(slice(1) for _ in f.layout.axes), ...)] for f in table.features)
+        columns = Reader.of(replace(table, weights=()), function.features).columns(list(corners))[0]
+        function.features.encode(columns, tuple(min(n, 1) for n in table.shape))
+    bare = set(range(n_axes)) - {axis for field in table.fields for axis in field.layout.axes}
     for number, field in enumerate(table.fields):
         own_columns = (n_axes + 1 + number,) * field.layout.wide
         operands += [field.as_dask(chunks), (*field.layout.axes, *own_columns)]
-    job = shared((function, Reader.of(table, function.features)))
+    job = shared((function, reader))
     return da.blockwise(
         _evaluate,
         tuple(range(n_axes + 1)),
         *(job, None, *operands),
         name=unique_key("predict"),
-        new_axes={n_axes: function.n_columns},
+        new_axes=dict.fromkeys(bare, 1) | {n_axes: function.n_columns},
         concatenate=True,
         align_arrays=False,
         meta=np.empty((0,) * (n_axes + 1)),

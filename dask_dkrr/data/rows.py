@@ -14,6 +14,7 @@ from ..execution.resources import Resources
 from ..execution.tasks import identity, label, shared, task
 from ..numerics.arrays import Block, Indices, Vector
 from .columns import Columns, Shape, as_numbers, missing_values
+from .footprint import Place
 from .schema import Features
 from .table import Chunks, Layout, Region, Table, regions
 
@@ -99,6 +100,7 @@ class Rows:
     table: Table
     sources: list[tuple[Callable[..., Block], tuple[Any, ...]]]
     steps: tuple[Step, ...] = ()
+    place: Place | None = None  # what a survey maps; only of the rows as they are read
 
     @classmethod
     def of(
@@ -111,10 +113,12 @@ class Rows:
         read = Reader.of(table, features).block
         pieces = zip(*(field.pieces(chunks) for field in table.fields), strict=True)
         located = zip(regions(chunks), pieces, strict=True)
-        return cls(table, [(read, (region, list(some))) for region, some in located])
+        return cls(
+            table, [(read, (region, list(some))) for region, some in located], (), features.place
+        )
 
     def then(self, step: Step) -> "Rows":
-        return replace(self, steps=(*self.steps, step))
+        return replace(self, steps=(*self.steps, step), place=None)
 
     def map(self, function: Callable[..., Any] = identity, *arguments: Any) -> list[Delayed]:
         """``function(block, *arguments)`` for each block."""
@@ -127,7 +131,7 @@ class Rows:
     def held(self, resources: Resources) -> "Rows":
         """The same rows, read once and kept in the workers' memory."""
         blocks = resources.persist("Reading", *self.map())
-        return Rows(self.table, [(identity, (block,)) for block in blocks])
+        return Rows(self.table, [(identity, (block,)) for block in blocks], (), self.place)
 
     def by_chunk(self) -> list[Delayed]:
         """For each block, its rows in the order of the caller's chunks, and the chunks' bounds."""

@@ -1,14 +1,28 @@
 """What a model remembers of its inputs: the features it takes and the targets it gives."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ..numerics.arrays import Indices, Matrix, Vector
 from ..numerics.record import Record
-from .columns import Columns, Shape, as_numbers
+from .columns import Columns, Shape, as_numbers, side_by_side
+from .dates import plain_durations
+from .encodings import (
+    UNSEEN,
+    CategoryFeature,
+    DateFeature,
+    Encoding,
+    NumberFeature,
+    SphereFeature,
+    Width,
+)
+from .footprint import Place
+from .roles import LATITUDE, LONGITUDE, TIME, holders, listed, plain_units
 from .table import Table, names_of
 
 KEPT_ATTRIBUTES = ("units", "long_name", "standard_name")
@@ -20,57 +34,164 @@ class Features(Record):
 
     names: tuple[str, ...]
     named: bool
+    encodings: tuple[Encoding, ...]
+    roles: dict[str, str] = field(default_factory=dict)
+    units: dict[str, str] = field(default_factory=dict)
+    ignored: dict[str, str] = field(default_factory=dict)  # each with its reason
+    passes: int = 0  # over the data, to find all this out
 
     @classmethod
     def of(cls, table: Table) -> "Features":
-        return cls(names_of(table.features), table.named)
+        """Every column as the number that it is; ``discover`` finds geometry, dates and text."""
+        names, signs = names_of(table.features), table.signs()
+        roles = {name: r for r in (LONGITUDE, LATITUDE, TIME) for name in holders(signs, r)[:1]}
+        encodings = tuple(NumberFeature((name,)) for name in names)
+        return cls(names, table.named, encodings, roles, table.units(), dict(table.ignored))
+
+    @cached_property
+    def _widths(self) -> list[tuple[Encoding, Width]]:
+        return [(encoding, width) for encoding in self.encodings for width in encoding.widths]
 
     @property
     def width_names(self) -> tuple[str, ...]:
-        """What each width in ``sigma`` belongs to."""
-        return self.names
+        """What each width belongs to."""
+        return tuple(", ".join(width.keys) for _, width in self._widths)
 
-    @property
+    @cached_property
     def owners(self) -> Indices:
         """For each coordinate, the number of its width; coordinates may share one."""
-        return np.arange(len(self.names))
+        return np.repeat(np.arange(len(self._widths)), [width.size for _, width in self._widths])
 
-    @property
+    @cached_property
     def coordinate_names(self) -> list[str]:
-        return [self.width_names[owner] for owner in self.owners]
+        names = self.width_names
+        return [names[owner] for owner in self.owners]
 
     def report(self) -> dict[str, Any]:
-        return {"features": list(self.names)}
+        used = {name for encoding in self.encodings for name in encoding.names}
+        periodic = [*self._all(NumberFeature), *self._all(DateFeature)]
+        return {
+            "features": [name for name in self.names if name in used],
+            "ignored": dict(self.ignored),
+            "sphere": next((list(each.names) for each in self._all(SphereFeature)), None),
+            "periods": {e.names[0]: e.own_units(e.period) for e in periodic if e.period},
+            "calendars": {each.names[0]: each.calendar for each in self._all(DateFeature)},
+            "categories": {each.names[0]: list(each.levels) for each in self._all(CategoryFeature)},
+        }
 
     def encode(self, columns: Columns, shape: Shape) -> Matrix:
-        return as_numbers(columns, self.names, shape)
+        """The coordinates of the rows of a region, from a column for each of ``names``."""
+        if self._only_numbers:
+            return as_numbers(columns, self.names, shape)
+        named = dict(zip(self.names, columns, strict=True))
+        parts = (each.coordinates(*(named[n] for n in each.names)) for each in self.encodings)
+        return side_by_side(list(itertools.chain(*parts)), shape)
+
+    @cached_property
+    def _only_numbers(self) -> bool:
+        return sum(not each.period for each in self._all(NumberFeature)) == len(self.names)
+
+    def sized(self, table: Table) -> Table:
+        """The table, knowing how wide its rows become."""
+        return replace(table, n_coordinates=len(self.owners))
+
+    def require_units(self, table: Table) -> None:
+        units = table.units()
+        for name, given in zip(self.names, names_of(table.features), strict=True) if units else ():
+            found, fitted = units.get(given), self.units.get(name)
+            if found and fitted and plain_units(found) != plain_units(fitted):
+                raise ValueError(
+                    f"{given!r} has the units {found!r}, and the model was fitted with {fitted!r}. "
+                    f"Convert it if they differ, and set its attribute 'units' to {fitted!r}."
+                )
 
     def widths(self, sigma: Any) -> Vector:
         """The user's ``sigma`` as a width for each coordinate."""
-        names = self.width_names
-        if isinstance(sigma, Mapping) or hasattr(sigma, "to_dict"):
-            sigma = dict(sigma)
-            if set(sigma) != set(names):
+        given, widths = self._by_name(plain_durations(sigma)), []
+        for encoding, (keys, _) in self._widths:
+            # A cycle without a width of its own takes that of its trend.
+            keys = keys if set(keys) & set(given) else encoding.names
+            try:
+                values = {encoding.length(given[key]) for key in keys if key in given}
+            except (ValueError, TypeError):
+                values = {0.0}
+            if not values:
                 raise ValueError(
-                    f"sigma names {', '.join(map(repr, sigma))}, but the features are "
-                    f"{', '.join(map(repr, names))}. Give a width for each of them."
+                    f"sigma has no width for {listed(keys)}. Give one for each feature."
                 )
-            sigma = [sigma[name] for name in names]
-        try:
-            widths = np.broadcast_to(np.asarray(sigma, float), len(names))
-        except (ValueError, TypeError):
-            raise ValueError(
-                f"sigma={sigma!r} does not fit {len(names)} features. Give 'auto', a number, "
-                "a number for each feature, or a dict by name."
-            ) from None
-        if not (widths > 0).all():
-            raise ValueError(f"sigma={sigma!r} is not a width. Give positive numbers.")
-        return widths[self.owners]
+            if not min(values) > 0:
+                raise ValueError(
+                    f"sigma={sigma!r} is not a width for {listed(keys)}. Give a positive number, "
+                    "or a duration such as '10 days' for a date."
+                )
+            if len(values) > 1:
+                raise ValueError(
+                    f"sigma differs for {listed(keys)}, which share one width in km on the sphere. "
+                    "Give them the same, or treat them as plain numbers with sphere=None."
+                )
+            widths.append(values.pop())
+        return np.array(widths)[self.owners]
 
     def sigma(self, widths: Vector) -> Any:
-        """The inverse of :meth:`widths`: a dict if the features have names."""
+        """The inverse of :meth:`widths`: an array if the features are numbers without names."""
         values = widths[np.unique(self.owners, return_index=True)[1]]
-        return dict(zip(self.width_names, values.tolist(), strict=True)) if self.named else values
+        if self._only_numbers and not self.named:
+            return values
+        pairs = zip(self._widths, values.tolist(), strict=True)
+        return {key: each.own_units(value) for (each, width), value in pairs for key in width.keys}
+
+    def _by_name(self, sigma: Any) -> dict[str, Any]:
+        keys = [key for _, width in self._widths for key in width.keys]
+        if isinstance(sigma, Mapping):
+            if unknown := [key for key in sigma if key not in (*keys, *self.ignored)]:
+                raise ValueError(
+                    f"sigma names {listed(unknown)}, but the features are {listed(keys)}. "
+                    "Give a width for each of them."
+                )
+            return dict(sigma)
+        values = np.array(sigma, object)
+        if values.ndim > 1 or values.size not in (1, len(self.names)):
+            raise ValueError(
+                f"sigma={sigma!r} does not fit {len(self.names)} features. Give 'auto', a number, "
+                "a number for each feature, or a dict by name."
+            )
+        return dict(zip(self.names, np.broadcast_to(values, len(self.names)), strict=True))
+
+    @cached_property
+    def place(self) -> Place:
+        """What ``max_distance`` is measured in: the sphere, or else numbers, or else dates."""
+        for kind in (SphereFeature, NumberFeature, DateFeature):
+            if found := self._all(kind):
+                # The trend alone says how far apart two dates are.
+                runs = [self._columns(each)[: 1 if kind is DateFeature else None] for each in found]
+                return Place(tuple(itertools.chain(*runs)), found[0])
+        return Place((), self.encodings[0])
+
+    def fitted_on(self, high: Vector) -> "Features":
+        """With the greatest value of each coordinate, levels that no usable row had are unseen."""
+
+        def trimmed(each: Encoding) -> Encoding:
+            if not isinstance(each, CategoryFeature) or each.numbered:
+                return each
+            unused = np.flatnonzero(high[self._columns(each)] <= 0)
+            return replace(each, unused=tuple(unused.tolist()))
+
+        return replace(self, encodings=tuple(map(trimmed, self.encodings)))
+
+    def unseen(self, X: Matrix) -> Iterator[tuple[Vector, range, list[Vector]]]:
+        """For each category with unseen levels: their rows, its columns and its known points."""
+        for each in self._all(CategoryFeature):
+            columns = self._columns(each)
+            if (rows := X[:, columns[0]] == UNSEEN).any():
+                yield rows, columns, list(each.points.values())
+
+    def _all(self, kind: type[Any]) -> list[Any]:
+        return [each for each in self.encodings if isinstance(each, kind)]
+
+    def _columns(self, encoding: Encoding) -> range:
+        sizes = [sum(width.size for width in each.widths) for each in self.encodings]
+        number = self.encodings.index(encoding)
+        return range(sum(sizes[:number]), sum(sizes[: number + 1]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +207,17 @@ class Targets(Record):
             for field in table.targets
             for _ in field.layout.names
         )
-        several = hasattr(y, "data_vars") or (hasattr(y, "columns") and y.ndim == 2)
+        several = hasattr(y, "data_vars") or (hasattr(y, "columns") and getattr(y, "ndim", 2) == 2)
         if not attrs:
             raise ValueError("y has no columns. Give at least one target.")
         return cls(names_of(table.targets), attrs, not (several or table.targets[0].layout.wide))
+
+    def deviations(self) -> "Targets":
+        """The same targets, described as CF describes their standard errors."""
+        attrs = tuple(
+            notes
+            | {"long_name": f"standard deviation of {notes.get('long_name', name)}"}
+            | {key: f"{notes[key]} standard_error" for key in {"standard_name"} & set(notes)}
+            for name, notes in zip(self.names, self.attrs, strict=True)
+        )
+        return replace(self, attrs=attrs)

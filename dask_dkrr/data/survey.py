@@ -10,6 +10,7 @@ from ..execution.tasks import tree_reduce
 from ..numerics.arrays import Block, Indices, Vector, concatenate
 from ..numerics.hashing import Purpose, position_keys, salt
 from ..numerics.moments import Moments, extremes
+from .footprint import Footprint, Place
 from .rows import Rows
 
 
@@ -21,6 +22,7 @@ class Survey:
     low: Vector
     high: Vector
     sample: Block  # in random order, so that every prefix is a uniform sample too
+    footprints: tuple[Footprint | None, ...] = ()  # for each target
 
     @property
     def size(self) -> int:
@@ -40,22 +42,27 @@ def survey(rows: Rows, sample_size: int, seed: int) -> Delayed:
     """A :class:`Survey` whose sample is the rows with the lowest keys, whatever the chunking."""
     sampling = (sample_size, salt(seed, Purpose.SAMPLE))
     combine = partial(_combine, sampling)
-    return tree_reduce(combine, rows.map(_survey, sampling), fan_in=4)
+    return tree_reduce(combine, rows.map(_survey, sampling, rows.place), fan_in=4)
 
 
-def _survey(block: Block, sampling: tuple[int, np.uint64]) -> Survey:
+def _survey(block: Block, sampling: tuple[int, np.uint64], place: Place | None) -> Survey:
     missing = np.isnan(block.y)
     gaps = np.zeros(block.y.shape[1], np.uint64)
     for target in np.flatnonzero(missing.any(axis=0)) if missing.any() else ():
         gaps[target] = position_keys(block.position[missing[:, target]], sampling[1]).sum()
-    moments = Moments.of(block.y, block.w)
-    return Survey(
-        np.array([block.size]), moments, gaps, *extremes(block.X), _lowest(block, *sampling)
-    )
+    moments, sample = Moments.of(block.y, block.w), _lowest(block, *sampling)
+    footprints = {}
+    for target, gap in enumerate(gaps if place else ()):
+        if place and gap not in footprints:
+            footprints[gap] = place.footprint(block.X[~missing[:, target]] if gap else block.X)
+    each = tuple(footprints[gap] for gap in gaps if place)
+    return Survey(np.array([block.size]), moments, gaps, *extremes(block.X), sample, each)
 
 
 def _combine(sampling: tuple[int, np.uint64], surveys: list[Survey]) -> Survey:
     sample = _lowest(concatenate([each.sample for each in surveys]), *sampling)
+    by_target = list(zip(*(each.footprints for each in surveys), strict=True))
+    footprints = {parts: Footprint.merged(parts) for parts in set(by_target)}
     return Survey(
         np.concatenate([each.counts for each in surveys]),
         Moments.pooled([each.moments for each in surveys]),
@@ -63,6 +70,7 @@ def _combine(sampling: tuple[int, np.uint64], surveys: list[Survey]) -> Survey:
         np.min([each.low for each in surveys], axis=0),
         np.max([each.high for each in surveys], axis=0),
         sample.take(np.argsort(position_keys(sample.position, sampling[1]))),
+        tuple(footprints[parts] for parts in by_target),
     )
 
 

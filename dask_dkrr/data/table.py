@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,6 +12,7 @@ import xarray as xr
 import zarr
 
 from .columns import Columns, unmasked
+from .roles import Sign, sign_of
 
 Chunks = tuple[tuple[int, ...], ...]
 Region = tuple[slice, ...]
@@ -52,6 +53,28 @@ class Field:
     array: Any
     layout: Layout
     attrs: dict[str, Any] = field(default_factory=dict)
+    categorical: tuple[str, ...] = ()  # the columns whose type says that they are categories
+
+    @property
+    def dtypes(self) -> list[np.dtype[Any]]:
+        dtype, layout = self.array.dtype, self.layout
+        picks = layout.picks or range(len(layout.names))
+        return [dtype[pick] if dtype.names else dtype for pick in picks]
+
+    def only(self, wanted: Collection[str]) -> "Field":
+        layout = self.layout
+        picks = zip(layout.names, layout.picks or range(len(layout.names)), strict=True)
+        kept = {name: pick for name, pick in picks if name in wanted}
+        if len(kept) == len(layout.names):
+            return self
+        return replace(self, layout=replace(layout, names=tuple(kept), picks=tuple(kept.values())))
+
+    def holds_the_same_as(self, other: "Field") -> bool:
+        """As far as can be told without reading."""
+        a, b = self.array, other.array
+        if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+            return a.dtype.kind == b.dtype.kind and np.array_equal(a, b, a.dtype.kind == "f")
+        return isinstance(a, da.Array) and isinstance(b, da.Array) and a.name == b.name
 
     @property
     def lazy(self) -> bool:
@@ -125,6 +148,8 @@ class Table:
     weights: Sequence[Field] = ()  # none or one; at prediction, the mask
     named: bool = False  # whether the features' names came with the data
     shuffled: bool = False  # whether the rows are known to be in random order
+    ignored: Mapping[str, str] = field(default_factory=dict)  # what X also has, and why not
+    n_coordinates: int = 0  # of a row's features, once they are encoded
 
     @property
     def size(self) -> int:
@@ -137,7 +162,35 @@ class Table:
     @property
     def row_bytes(self) -> int:
         """The size of a row in a block, with its weight and position."""
-        return 8 * (len(names_of(self.features)) + len(names_of(self.targets)) + 2)
+        features = max(self.n_coordinates, len(names_of(self.features)))
+        return 8 * (features + len(names_of(self.targets)) + 2)
+
+    @property
+    def spans(self) -> set[int]:
+        """The axes along which some feature varies."""
+        return {axis for source in self.features for axis in source.layout.axes}
+
+    @property
+    def categorical(self) -> set[str]:
+        return {name for source in self.features for name in source.categorical}
+
+    def dtypes(self) -> dict[str, np.dtype[Any]]:
+        dtypes = (dtype for source in self.features for dtype in source.dtypes)
+        return dict(zip(names_of(self.features), dtypes, strict=True))
+
+    def signs(self) -> dict[str, Sign | None]:
+        return {name: sign_of(name, s.attrs) for s in self.features for name in s.layout.names}
+
+    def units(self) -> dict[str, str]:
+        stated = (source for source in self.features if "units" in source.attrs)
+        return {
+            name: str(source.attrs["units"]) for source in stated for name in source.layout.names
+        }
+
+    def only(self, names: Collection[str]) -> "Table":
+        """The same rows, with no other features than these."""
+        narrowed = (source.only(names) for source in self.features)
+        return replace(self, features=[source for source in narrowed if source.layout.names])
 
     def native_chunks(self) -> list[tuple[int, ...] | None]:
         """The caller's chunks along each axis, from the array that spans the most axes."""

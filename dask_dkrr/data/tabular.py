@@ -2,6 +2,7 @@
 
 import sys
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 import dask.array as da
@@ -12,6 +13,7 @@ import xarray as xr
 import zarr
 
 from .columns import column_values, unmasked
+from .roles import listed, match, sign_of
 from .schema import Features
 from .table import Field, Layout, Table, names_of
 
@@ -23,15 +25,27 @@ def is_dask_frame(value: Any) -> bool:
 
 def has_names(value: Any) -> bool:
     """As in scikit-learn, labels are names only if all of them are text."""
-    return hasattr(value, "columns") and all(isinstance(label, str) for label in value.columns)
+    frame = isinstance(value, pd.DataFrame) or is_dask_frame(value)
+    return frame and all(isinstance(label, str) for label in value.columns)
 
 
 def feature_columns(X: Any, features: Features | None) -> Any:
     """The columns of a frame that a model with names takes, in its order."""
     if features is None or not (features.named and has_names(X)):
         return X
-    require_names(features.names, X.columns, "X")
-    return X if tuple(X.columns) == features.names else X[list(features.names)]
+    if tuple(X.columns) == features.names:
+        return X
+    signs = {name: sign_of(name, {}) for name in X.columns}
+    require_names(names := match(features.names, features.roles, signs), signs, "X")
+    return X[names]
+
+
+def require_names(wanted: Any, available: Any, owner: str) -> None:
+    if missing := [name for name in wanted if name not in available]:
+        raise ValueError(
+            f"{owner} has no {listed(missing)}. "
+            f"It has {listed(available)}: check the spelling, or rename."
+        )
 
 
 def tabular_table(X: Any, y: Any, weights: Any, lazy: bool) -> Table:
@@ -63,20 +77,12 @@ def tabular_table(X: Any, y: Any, weights: Any, lazy: bool) -> Table:
     return Table((rows,), features, targets, weighting, named)
 
 
-def require_names(wanted: Any, available: Any, owner: str) -> None:
-    if missing := [name for name in wanted if name not in available]:
-        raise ValueError(
-            f"{owner} has no {', '.join(map(repr, missing))}. "
-            f"It has {', '.join(map(repr, available))}: check the spelling, or rename."
-        )
-
-
 def fields_of(value: Any, prefix: str, count: bool = True) -> list[Field]:
     """The columns of anything with one row axis. Unnamed ones are ``prefix`` and a number."""
     if isinstance(value, xr.Dataset):
         return [field for name in value.data_vars for field in fields_of(value[name], prefix)]
     if isinstance(value, pd.DataFrame) or is_dask_frame(value):
-        return _frame_fields(value, prefix, count)
+        return _frame_fields(value, prefix)
     label = value.name if isinstance(value, pd.Series | xr.DataArray) else None
     attrs = value.attrs if isinstance(value, xr.DataArray) else {}
     array = _as_array(value, prefix)
@@ -100,6 +106,11 @@ def _as_array(value: Any, prefix: str) -> Any:
             f"{_role(prefix)} is a path, not data. Open it first, for example with "
             "xarray.open_zarr(path) or zarr.open_array(path, mode='r')."
         )
+    if isinstance(value, Mapping):
+        raise TypeError(
+            f"{_role(prefix)} is a dict of plain arrays, which could be points or axes. "
+            "Pass pandas.DataFrame(X) for points, or xarray.Coordinates(X) for a grid."
+        )
     if isinstance(value, xr.DataArray):
         value = (
             value.data if value.chunks or value.variable._in_memory else value.chunk("auto").data
@@ -111,7 +122,7 @@ def _as_array(value: Any, prefix: str) -> Any:
     return unmasked(value)
 
 
-def _frame_fields(frame: Any, prefix: str, count: bool) -> list[Field]:
+def _frame_fields(frame: Any, prefix: str) -> list[Field]:
     if frame.ndim == 1:
         names = (prefix if frame.name is None else str(frame.name),)
         frame = frame.to_frame()
@@ -119,11 +130,14 @@ def _frame_fields(frame: Any, prefix: str, count: bool) -> list[Field]:
         names = tuple(frame.columns) if has_names(frame) else _numbered(prefix, len(frame.columns))
     if repeated := [name for name, times in Counter(names).items() if times > 1]:
         raise ValueError(f"More than one column is named {repeated[0]!r}. Rename or drop one.")
+    dtypes = frame.dtypes.tolist()
+    types = zip(names, dtypes, strict=True)
+    categorical = tuple(name for name, dtype in types if isinstance(dtype, pd.CategoricalDtype))
     if isinstance(frame, pd.DataFrame):
-        columns = (column_values(column) for _, column in frame.items())
-        return [Field(values, Layout((name,))) for name, values in zip(names, columns, strict=True)]
+        columns = zip(names, (column_values(column) for _, column in frame.items()), strict=True)
+        return [Field(values, Layout((name,)), {}, categorical) for name, values in columns]
     records = frame.map_partitions(_records, meta=_records(frame._meta))
-    return [Field(records.compute_chunk_sizes() if count else records, Layout(names))]
+    return [Field(records.compute_chunk_sizes(), Layout(names), {}, categorical)]
 
 
 def _records(frame: pd.DataFrame) -> Any:

@@ -1,0 +1,223 @@
+"""Deciding, once and for the model's life, what kind of feature each column is."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from . import dates
+from .census import Census, take_census
+from .columns import numbers, text_of
+from .encodings import (
+    LATITUDE_LIMIT,
+    CategoryFeature,
+    DateFeature,
+    Encoding,
+    NumberFeature,
+    SphereFeature,
+)
+from .roles import LATITUDE, LONGITUDE, TIME, holders, listed
+from .schema import Features
+from .table import Table, names_of
+from .tabular import require_names
+
+MOST_LEVELS = 100
+FEW_LEVELS = 8  # so few are no identifiers, as long as one of them repeats
+LONGITUDE_LIMIT = 720
+
+# Numbers as people write them ("1,5", "<0.1", "12 %"), which takes in most spellings of dates.
+_NUMBER_LIKE = re.compile(r"[<>~$€£\s]*[-+−]?[.,]?\d[-\d.,:/'\s]*([eE][-+]?\d+|%|[AP]M)?\s*")
+_ISO_DATE = re.compile(r"\s*\d{4}-\d\d(-\d\d([T ]\d.*)?)?\s*")
+
+
+def discover(table: Table, sphere: Any, period: Any, as_given: bool, read: bool) -> Features:
+    """The features of a table. ``as_given`` keeps one coordinate for each column.
+
+    Unless ``read`` allows a pass over them, columns on disk are judged by name and type alone.
+    """
+    plain = Features.of(table)
+    periods = _periods(period, plain.names)
+    pair = _sphere(sphere, plain.names)
+    _refuse_conflicts(pair, periods, as_given)
+    signs, dtypes, declared = table.signs(), table.dtypes(), table.categorical
+    automatic = isinstance(sphere, str) and not as_given
+    found = [
+        name
+        for role in (LONGITUDE, LATITUDE)
+        for name in holders(signs, role)[:1]
+        if automatic and name not in periods and dtypes[name].kind not in "mM"
+    ]
+    unsure = [name for name in found if (sign := signs[name]) and sign.certainty < 2]
+    inspected = [name for name in plain.names if dtypes[name].kind not in "biufc" or name in unsure]
+    census = take_census(table, inspected, read)
+
+    found = [n for n in found if n not in unsure or _in_degrees(census.get(n), signs[n])]
+    if len(found) == 2:
+        pair = (found[0], found[1])
+    elif found and found[0] not in unsure and plain.roles.get(found[0]) == LONGITUDE:
+        periods[found[0]] = 360
+
+    encodings: list[Encoding] = []
+    ignored = dict(table.ignored)
+    for name in plain.names:
+        if name in pair:
+            encodings += [SphereFeature(pair)] * (name == min(pair, key=plain.names.index))
+            continue
+        encoding = _encoding(name, dtypes[name].kind, census.get(name), name in declared, as_given)
+        if name in periods:
+            encoding = _with_period(
+                encoding, periods[name], name in inspected and name not in census
+            )
+        if isinstance(encoding, CategoryFeature):
+            others = table.only(set(plain.names) - {name, *ignored})
+            if _is_identifier(census[name], name in declared) and others.spans == table.spans:
+                ignored[name] = "it is text that names rows, like an ID"
+                continue
+            _require_few_levels(encoding)
+        encodings.append(encoding)
+
+    names = tuple(name for name in plain.names if name not in ignored or not table.named)
+    dated = [each.names[0] for each in encodings if isinstance(each, DateFeature)]
+    roles = dict(zip(pair, (LONGITUDE, LATITUDE), strict=False))
+    roles |= {name: role for name, role in plain.roles.items() if role not in roles.values()}
+    if len(dated) == 1 and TIME not in roles.values():
+        roles[dated[0]] = TIME
+    units = plain.units | dict.fromkeys(pair, "degrees")
+    passes = int(any(field.lazy for field in table.only(census).features))
+    return Features(names, table.named, tuple(encodings), roles, units, ignored, passes)
+
+
+def _named(key: Any, names: tuple[str, ...], setting: str) -> str:
+    """A feature is given by its name or its position."""
+    if isinstance(key, Integral) and 0 <= int(key) < len(names):
+        return names[int(key)]
+    require_names([key], names, f"{setting} names a feature that is not there: X")
+    return key
+
+
+def _sphere(sphere: Any, names: tuple[str, ...]) -> tuple[str, ...]:
+    if sphere is None or (isinstance(sphere, str) and sphere == "auto"):
+        return ()
+    keys = sphere if isinstance(sphere, list | tuple) else ()
+    pair = tuple(_named(key, names, "sphere") for key in keys)
+    if len(pair) != 2 or pair[0] == pair[1]:
+        raise ValueError(
+            f"sphere={sphere!r} is not valid. Give the names of longitude and latitude, such as "
+            "('lon', 'lat'), or 'auto', or None."
+        )
+    return pair
+
+
+def _periods(period: Any, names: tuple[str, ...]) -> dict[str, Any]:
+    if period is not None and not isinstance(period, Mapping):
+        raise ValueError(
+            f"period={period!r} is not valid. Give a dict by feature, such as {{'angle': 360}} "
+            "or {'time': '1 year'}."
+        )
+    return {_named(key, names, "period"): value for key, value in (period or {}).items()}
+
+
+def _refuse_conflicts(pair: tuple[str, ...], periods: Mapping[str, Any], as_given: bool) -> None:
+    if as_given and (pair or periods):
+        raise ValueError(
+            f"{'sphere' if pair else 'period'} conflicts with a callable kernel, which sees the "
+            "rows as given. Put the geometry inside the callable, or use a named kernel."
+        )
+    if both := [name for name in pair if name in periods]:
+        raise ValueError(f"sphere and period both name {listed(both)}. Leave one of the two out.")
+
+
+def _in_degrees(census: Census | None, sign: Any) -> bool:
+    limit = LATITUDE_LIMIT if sign.role == LATITUDE else LONGITUDE_LIMIT
+    return census is None or (_are_numbers(census) and not (abs(_numbers(census)) > limit).any())
+
+
+def _numbers(census: Census) -> Any:
+    return numbers(census.values, "").astype(float)
+
+
+def _are_numbers(census: Census) -> bool:
+    try:
+        _numbers(census)
+    except (ValueError, TypeError):
+        return False
+    return not any(map(dates.is_dated, census.counts))
+
+
+def _encoding(
+    name: str, kind: str, census: Census | None, declared: bool, as_given: bool
+) -> Encoding:
+    if census is None or not len(census.values):
+        calendar = dates.ELAPSED if kind == "m" else dates.STANDARD
+        return DateFeature((name,), calendar) if kind in "mM" else NumberFeature((name,))
+    if not declared:
+        if _are_numbers(census):
+            return NumberFeature((name,))
+        if _share(census, lambda v: dates.is_dated(v) or _ISO_DATE.fullmatch(text_of(v))) >= 0.5:
+            values, found = dates.instants(census.values, name)
+            origin = 0 if as_given else int(dates.whole_seconds(values).min())
+            return DateFeature((name,), found or dates.STANDARD, origin)
+        _refuse_misread_numbers(name, census)
+    return CategoryFeature((name,), tuple(sorted(set(map(text_of, census.counts)))), as_given)
+
+
+def _with_period(encoding: Encoding, period: Any, unread: bool) -> Encoding:
+    if unread and isinstance(period, str):  # only its period tells that this column holds dates
+        encoding = DateFeature(encoding.names)
+    try:
+        length = encoding.length(period)
+    except (ValueError, TypeError):
+        length = math.nan
+    if isinstance(encoding, DateFeature | NumberFeature) and 0 < length < math.inf:
+        return replace(encoding, period=length)
+    raise ValueError(
+        f"period={period!r} does not suit {encoding.names[0]!r}. Give a positive number in its own "
+        "units for a number, or a duration such as '1 year' for a date."
+    )
+
+
+def _share(census: Census, test: Any) -> float:
+    """The share of the values, or of the rows if that is more, that pass a test."""
+    passed = [bool(test(value)) for value in census.values]
+    rows = list(census.counts.values()) or None
+    return float(max(np.mean(passed), np.average(passed, weights=rows)))
+
+
+def _refuse_misread_numbers(name: str, census: Census) -> None:
+    if _share(census, lambda value: _NUMBER_LIKE.fullmatch(text_of(value))) >= 0.5:
+        odd = sorted(text_of(v) for v in census.counts if not _are_numbers(Census([], {v: 1})))
+        raise ValueError(
+            f"Column {name!r} looks like numbers or dates, but holds text such as "
+            f"{listed(odd[:3])}. Convert it with pandas.to_numeric(errors='coerce') or "
+            "pandas.to_datetime; or, if it holds categories, with .astype('category')."
+        )
+
+
+def _is_identifier(census: Census, declared: bool) -> bool:
+    levels, rows = len(census.counts), sum(census.counts.values())
+    if declared and levels <= MOST_LEVELS:
+        return False
+    return rows < 2 * levels if levels > FEW_LEVELS else rows == levels
+
+
+def _require_few_levels(category: CategoryFeature) -> None:
+    if len(category.levels) > MOST_LEVELS:
+        raise ValueError(
+            f"Column {category.names[0]!r} has more than {MOST_LEVELS} levels, the most that a "
+            "category may have. Group its rare levels, describe them by numbers, or drop it."
+        )
+
+
+def refuse_leak(table: Table) -> None:
+    """A target among its own features would fit perfectly and predict nothing."""
+    for target in table.targets if table.named and len(names_of(table.features)) > 1 else ():
+        for feature in table.features:
+            if feature.layout == target.layout and feature.holds_the_same_as(target):
+                raise ValueError(
+                    f"{listed(target.layout.names)} is both the target and a feature. "
+                    "Drop it from X."
+                )

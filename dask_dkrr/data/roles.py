@@ -1,0 +1,84 @@
+"""Recognising longitude, latitude and time, by CF attributes or by their usual names."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+LONGITUDE, LATITUDE, TIME = "longitude", "latitude", "time"
+
+_UNITS = {LONGITUDE: r"degrees?[_ ]?e(ast)?", LATITUDE: r"degrees?[_ ]?n(orth)?"}
+_NAMES = {
+    LONGITUDE: r"(nav_|decimal_?|geo|[xt])?(lon|long|lng|longitude)(_rho|_deg|_dd)?",
+    LATITUDE: r"(nav_|decimal_?|geo|[xt])?(lat|latitude)(_rho|_deg|_dd)?",
+    TIME: r"time|date|date_?time|timestamp|valid_time",
+}
+_SPELLINGS = {
+    "degrees": r"°|deg|degrees?([_ ]?(e|east|n|north))?",
+    "degC": r"(°|deg|degrees?)?[_ ]?(c|celsius)",
+    "K": r"(deg|degrees?)?[_ ]?(k|kelvins?)",
+    "m": r"m|met(er|re)s?",
+    "km": r"km|kilomet(er|re)s?",
+    "hPa": r"hpa|mb|mbar|millibars?",
+}
+
+
+class Sign(NamedTuple):
+    """A variable's role, and how sure it is: 2 by attributes, 1 by name, 0 by type alone."""
+
+    role: str
+    certainty: int
+
+
+def sign_of(name: str, attrs: Mapping[str, Any], dated_axis: bool = False) -> Sign | None:
+    units, standard = str(attrs.get("units", "")).strip().lower(), attrs.get("standard_name")
+    for role, pattern in _UNITS.items():
+        if standard in (None, role) and re.fullmatch(pattern, units):
+            return Sign(role, 2)
+    if standard == TIME or attrs.get("axis") == "T":
+        return Sign(TIME, 2)
+    for role, pattern in _NAMES.items():
+        if role == TIME or plain_units(units) in ("", "degrees"):
+            if standard == role:
+                return Sign(role, 2)
+            if standard is None and re.fullmatch(pattern, name.strip().lower()):
+                return Sign(role, 1)
+    return Sign(TIME, 0) if dated_axis else None
+
+
+def holders(signs: Mapping[str, Sign | None], role: str) -> list[str]:
+    """The names that show a role most surely."""
+    found = {name: sign.certainty for name, sign in signs.items() if sign and sign.role == role}
+    return [name for name, certainty in found.items() if certainty == max(found.values())]
+
+
+def match(
+    wanted: Sequence[str], roles: Mapping[str, str], offered: Mapping[str, Sign | None]
+) -> list[str]:
+    """For each wanted name, the offered one with that name or else its role, if there is one."""
+    spare = {name: sign for name, sign in offered.items() if name not in wanted}
+    matched = []
+    for name in wanted:
+        others = holders(spare, roles[name]) if name in roles else []
+        # A curvilinear grid may count its cells with the name that another gives its longitude.
+        by_name = name in offered and (offered[name] is not None or not others)
+        if not by_name and len(others) > 1:
+            raise ValueError(
+                f"X has no {name!r}, and {listed(others)} could each be the {roles[name]}. "
+                f"Rename the right one to {name!r}."
+            )
+        matched.append(name if by_name or not others else others[0])
+    return matched
+
+
+def plain_units(units: Any) -> str:
+    """One spelling for the units that have several."""
+    text = " ".join(str(units).lower().split())
+    for plain, pattern in _SPELLINGS.items():
+        if re.fullmatch(pattern, text):
+            return plain
+    text = re.sub(r"[ t]0?0:0?0(:0?0(\.0+)?)?z?$", "", text.replace("s since", " since"))
+    return re.sub(r"-0(?=\d)", "-", text) if "since" in text else text
+
+
+def listed(names: Iterable[Any]) -> str:
+    return ", ".join(map(repr, names))
