@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
-from . import fitting, planning
+from . import fitting, planning, views
 from .data.dates import plain_durations
 from .data.discovery import discover, refuse_leak
 from .data.inputs import open_table
@@ -137,6 +137,17 @@ class DKRR(RegressorMixin, BaseEstimator):
         params = self._settings() | {"workdir": None}
         save_model(path, {"params": params, "fitted": self._result}, overwrite)
 
+    def plot(self) -> Any:
+        """A matplotlib figure of the held-out fit, the residuals and each feature's relevance."""
+        from .plot import plot_fit  # matplotlib is optional
+
+        return plot_fit(self._result)
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        if "_fitted" not in vars(self):
+            return super()._repr_mimebundle_(**options)
+        return {"text/plain": repr(self), "text/html": views.model_html(self)}
+
     def _settings(self) -> dict[str, Any]:
         plain = {name: plain_durations(getattr(self, name)) for name in ("sigma", "period")}
         return self.get_params(deep=False) | plain
@@ -163,7 +174,7 @@ class DKRR(RegressorMixin, BaseEstimator):
         self.n_samples_, self.report_ = fitted.n_samples, fitted.report | fitted.predictor.report()
         self.report_["passes"] += features.passes
         self.n_features_in_ = len(features.names)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if features.named:
             self.feature_names_in_ = np.array(features.names, object)
         return self

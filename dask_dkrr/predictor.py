@@ -115,8 +115,9 @@ class Predictor(Record):
         unseen = next(self.features.unseen(X), None)
         if unseen is None:
             mean = component.model.predict(X) + component.intercept
-            relative = component.model.variance(X)[:, None] if with_std else 0.0
-            return mean, relative * component.amplitude if with_std else np.zeros(mean.shape)
+            if not with_std or component.amplitude is None:
+                return mean, np.zeros(mean.shape)
+            return mean, component.model.variance(X)[:, None] * component.amplitude
         rows, columns, points = unseen
         mean, variance = np.zeros((2, len(X), len(component.targets)))
         if not rows.all():

@@ -11,7 +11,7 @@ import xarray as xr
 import zarr
 from sklearn.metrics import r2_score
 
-from dask_dkrr import DKRR
+from dask_dkrr import DKRR, shuffle_to_zarr
 
 SIGMA, LAM, NAMES = 0.7, 1e-3, ["a", "b", "c"]
 rng = np.random.default_rng(0)
@@ -275,3 +275,12 @@ def test_the_callers_arrays_are_neither_changed_nor_kept(settings):
         np.testing.assert_array_equal(given, original)
         given[:] = 1
     np.testing.assert_array_equal(fitted.predict(QUERIES, return_std=True), before)
+
+
+def test_a_shuffled_store_remembers_its_columns_names(tmp_path):
+    store = shuffle_to_zarr(in_pandas(X), Y, tmp_path / "shuffled.zarr")
+    assert_close(
+        model().fit(store["X"], store["y"]).predict(in_pandas(QUERIES)[NAMES[::-1]]), exact()
+    )
+    reversed_model = model().fit(in_pandas(X)[NAMES[::-1]], Y)
+    assert_close(reversed_model.predict(store["X"]), exact(queries=store["X"][:]))

@@ -133,7 +133,7 @@ def test_stations_give_their_places_and_not_their_labels(ds):
 
 
 def test_stacked_points_fit_as_their_grid_does(ds):
-    points = ds.sst.stack(point=ds.sst.dims).dropna("point")
+    points = ds.sst.squeeze().stack(point=("time", "lat", "lon")).dropna("point")
     expected = model().fit(ds.sst.coords, ds.sst).predict(ds.sst.coords)
     fitted = model().fit(points.coords, points)
     assert_close(fitted.predict(ds.sst.coords), expected)
@@ -276,3 +276,9 @@ def test_coads_has_no_seam(ferret_file):
     assert fitted.score(sst.coords, sst) > 0.99
     guess = fitted.predict(xr.Coordinates({"time": [366], "lat": [0], "lon": [-110, 250]})).values
     assert 22 < guess.flat[0] == pytest.approx(guess.flat[1], abs=1e-9)
+
+
+@pytest.mark.parametrize("codes", [np.array(["01", "02", "10"], object), np.array([1, 2, 10])])
+def test_an_attribute_declares_a_category(codes):
+    X = xr.Dataset({"zip": ("row", np.tile(codes, 5), {"categorical": True})}).chunk(row=4)
+    assert model(1).fit(X, np.arange(15)).report_["categories"] == {"zip": sorted(map(str, codes))}

@@ -39,26 +39,26 @@ def take_census(table: Table, names: Collection[str], read: bool) -> dict[str, C
     fields = table.only(names).features
     for field in fields:
         if not field.lazy:
-            found |= _count(field.layout, field.array)
+            found |= _count(field.layout, field.categorical, field.array)
     if read and (lazy := [field for field in fields if field.lazy]):
         resources = Resources.detect()
         chunks = block_chunks(table, resources)
-        counts = [
-            [task(_count, field.layout, block) for block in field.as_dask(chunks).to_delayed().flat]
-            for field in lazy
-        ]
+        counts = []
+        for field in lazy:
+            blocks = field.as_dask(chunks).to_delayed().flat
+            counts.append([task(_count, field.layout, field.categorical, b) for b in blocks])
         for some in resources.compute("Inspecting", *(tree_reduce(_merge, c) for c in counts)):
             found |= some
     return found
 
 
-def _count(layout: Layout, piece: Any) -> dict[str, Census]:
+def _count(layout: Layout, categorical: Collection[str], piece: Any) -> dict[str, Census]:
     columns = zip(layout.names, layout.columns(piece, 0), strict=True)
-    return {name: _census(name, column.ravel()) for name, column in columns}
+    return {name: _census(name, values.ravel(), name in categorical) for name, values in columns}
 
 
-def _census(name: str, column: Vector) -> Census:
-    if column.dtype.kind in "biufmM":
+def _census(name: str, column: Vector, categorical: bool) -> Census:
+    if column.dtype.kind in "biufmM" and not categorical:
         return Census(_extremes(column), {})
     try:
         codes, distinct = pd.factorize(column.astype(object))

@@ -15,7 +15,7 @@ _SINE = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(8, -1, -1))
 def on_circle(values: Vector, period: float, radius: float) -> Matrix:
     """The two coordinates, along a new first axis, of angles whose full turn is ``period``."""
     out = np.empty((2, values.size))
-    _fill(out[0], out[1], np.require(values, float, "CW").ravel(), period / 4, radius)
+    _fill(out[0], out[1], np.require(values, float, ["C", "W"]).ravel(), period / 4, radius)
     return out.reshape(2, *values.shape)
 
 

@@ -85,7 +85,7 @@ def side_by_side(columns: Columns, shape: Shape) -> Matrix:
     columns = np.asarray(columns[0])[None] if len(columns) == 1 else columns
     if isinstance(columns, np.ndarray) and columns.shape[1:] == shape:
         rows = columns.transpose(*range(1, columns.ndim), 0)
-        return np.require(rows, float, "CW").reshape(size)
+        return np.require(rows, float, ["C", "W"]).reshape(size)
     out = np.empty((*shape, len(columns)))
     for j, column in enumerate(columns):
         out[..., j] = column
@@ -99,7 +99,7 @@ def missing_values(values: Matrix, names: Sequence[str]) -> Matrix | None:
         return None
     if (infinite := np.isinf(values)).any():
         raise ValueError(
-            f"Column {names[infinite.any(axis=0).argmax()]!r} contains infinity. Replace it with "
+            f"Column {names[int(infinite.any(axis=0).argmax())]!r} contains infinity. Replace it with "
             "NaN to leave those rows out, or with a finite value."
         )
     return ~finite

@@ -1,7 +1,7 @@
 """Which of an xarray object's variables are data, and which are bookkeeping."""
 
 import re
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -10,13 +10,12 @@ import xarray as xr
 from .dates import is_dated
 from .roles import LATITUDE, LONGITUDE, TIME, Sign, holders, sign_of
 
-Variables = Mapping[Hashable, xr.DataArray]
 Selection = tuple[dict[str, xr.DataArray], dict[str, str]]  # those kept; why the rest are not
 
 _TIME_TWINS = ("forecast_period", "forecast_reference_time")
 
 
-def signs_of(variables: Variables) -> dict[str, Sign | None]:
+def signs_of(variables: Mapping[Any, xr.DataArray]) -> dict[str, Sign | None]:
     return {
         str(name): sign_of(str(name), array.attrs, array.dims == (name,) and _holds_dates(array))
         for name, array in variables.items()
@@ -57,7 +56,7 @@ def feature_coordinates(coords: xr.Coordinates, target: xr.DataArray | None) -> 
     indexes = [name for name in kept if kept[name].dims == (name,)]
     drop([n for n in kept if n not in indexes and _is_id(n, kept[n])], "it is an ID")
 
-    signs = signs_of({**kept})
+    signs = signs_of(kept)
     others = {name: signs[name] for name in _own_first(kept, target) if name not in indexes}
     place = [name for role in (LONGITUDE, LATITUDE) for name in holders(others, role)[:1]]
     if len(place) == 2:

@@ -52,7 +52,8 @@ def discover(table: Table, sphere: Any, period: Any, as_given: bool, read: bool)
         if automatic and name not in periods and dtypes[name].kind not in "mM"
     ]
     unsure = [name for name in found if (sign := signs[name]) and sign.certainty < 2]
-    inspected = [name for name in plain.names if dtypes[name].kind not in "biufc" or name in unsure]
+    inspected = {name for name in plain.names if dtypes[name].kind not in "biufc"}
+    inspected |= {*unsure, *declared}
     census = take_census(table, inspected, read)
 
     found = [n for n in found if n not in unsure or _in_degrees(census.get(n), signs[n])]

@@ -18,7 +18,7 @@ from ..numerics.moments import extremes
 from ..numerics.record import Record
 from .encodings import EARTH_RADIUS, Encoding, SphereFeature
 
-EXACT_NUMBERS = 2**16
+EXACT_NUMBERS = 2**15  # as many bytes as a map has
 MAP_BITS = 21  # 256 kB
 AXIS_BITS = 16
 MOST_AXES = 10

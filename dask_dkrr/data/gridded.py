@@ -135,7 +135,7 @@ def _features(
         return {"x" if X.name is None else str(X.name): X}, {}
     if model is not None and wanted:
         offered = {str(name): X[name] for name in (X.variables if isinstance(X, xr.Dataset) else X)}
-        names = match(wanted, model.roles, signs_of({**offered}))
+        names = match(wanted, model.roles, signs_of(offered))
         require_names(names, offered, "X")
         return {name: offered[name] for name in names}, {}
     return feature_coordinates(X, target) if isinstance(X, xr.Coordinates) else data_variables(X)
@@ -202,7 +202,8 @@ def _field(name: str, array: xr.DataArray, dims: Dims, may_be_wide: bool) -> Fie
     if others:
         numbered = tuple(f"{name.lower()}{number}" for number in range(array.sizes[others[0]]))
         names = _labels(array, others[0]) or numbered
-    categorical = names if isinstance(array.dtype, pd.CategoricalDtype) else ()
+    declared = isinstance(array.dtype, pd.CategoricalDtype) or array.attrs.get("categorical")
+    categorical = names if declared else ()
     return Field(values, Layout(names, axes, wide=bool(others)), dict(array.attrs), categorical)
 
 

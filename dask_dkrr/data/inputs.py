@@ -13,7 +13,7 @@ from xarray.backends.zarr import ZarrArrayWrapper
 from .gridded import Grid, gridded_table, is_xarray
 from .schema import Features
 from .table import Table, names_of
-from .tabular import feature_columns, tabular_table
+from .tabular import feature_columns, require_names, tabular_table
 
 SHUFFLE_MARK = "dask_dkrr_shuffled"
 
@@ -32,6 +32,10 @@ def open_table(
         table, grid = gridded_table(X, y, weights, features)
     else:
         table = tabular_table(feature_columns(X, features), y, weights, lazy)
+    store = _shuffled_source(X)
+    _shuffled_source(y)
+    if store is not None:
+        table = _as_shuffled(table, store.attrs.get("columns"), features)
     found = len(names_of(table.features))
     if expected not in (None, found):
         raise ValueError(
@@ -43,8 +47,19 @@ def open_table(
     if features is not None:
         features.require_units(table)
         table = features.sized(table)
-    _shuffled_source(y)
-    return replace(table, shuffled=_shuffled_source(X)), grid
+    return table, grid
+
+
+def _as_shuffled(table: Table, columns: Any, features: Features | None) -> Table:
+    """A shuffled store remembers the names that its columns had."""
+    if not columns:
+        return replace(table, shuffled=True)
+    names = features.names if features is not None and features.named else tuple(columns)
+    require_names(names, columns, "X")
+    picks = None if list(names) == list(columns) else tuple(map(columns.index, names))
+    (field,) = table.features
+    field = replace(field, layout=replace(field.layout, names=names, picks=picks))
+    return replace(table, features=[field], named=True, shuffled=True)
 
 
 def _familiar(value: Any) -> Any:
@@ -55,17 +70,17 @@ def _familiar(value: Any) -> Any:
     return value.to_pandas() if foreign else value
 
 
-def _shuffled_source(value: Any) -> bool:
-    """Whether this is an array that ``shuffle_to_zarr`` wrote; if so, it must be whole."""
+def _shuffled_source(value: Any) -> zarr.Array[Any] | None:
+    """The array behind ``value`` if ``shuffle_to_zarr`` wrote it; then it must be whole."""
     array = _zarr_behind(value)
     if array is None or SHUFFLE_MARK not in array.attrs:
-        return False
+        return None
     if missing := array.nchunks - array.nchunks_initialized:
         raise ValueError(
             f"{array.store_path} lacks {missing} of its {array.nchunks} chunks. "
             "Write it again with shuffle_to_zarr."
         )
-    return True
+    return array
 
 
 def _zarr_behind(value: Any) -> zarr.Array[Any] | None:

@@ -74,8 +74,9 @@ class Reader:
             unusable.append(reduce(np.logical_or, missing.T))
         if (missing := missing_values(y, names)) is not None:
             unusable.append(reduce(np.logical_and, missing.T))
-        dropped = reduce(np.logical_or, unusable, np.False_)
-        return block.take(np.logical_not(dropped)) if dropped.any() else block
+        if unusable and (dropped := reduce(np.logical_or, unusable)).any():
+            return block.take(~dropped)
+        return block
 
 
 def _checked_weights(columns: Columns, shape: Shape) -> Vector:

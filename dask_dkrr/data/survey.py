@@ -51,11 +51,11 @@ def _survey(block: Block, sampling: tuple[int, np.uint64], place: Place | None) 
     for target in np.flatnonzero(missing.any(axis=0)) if missing.any() else ():
         gaps[target] = position_keys(block.position[missing[:, target]], sampling[1]).sum()
     moments, sample = Moments.of(block.y, block.w), _lowest(block, *sampling)
-    footprints = {}
-    for target, gap in enumerate(gaps if place else ()):
-        if place and gap not in footprints:
-            footprints[gap] = place.footprint(block.X[~missing[:, target]] if gap else block.X)
-    each = tuple(footprints[gap] for gap in gaps if place)
+    footprints: dict[int, Footprint | None] = {}  # targets with the same gaps share one
+    for gap, lacking in zip(gaps.tolist(), missing.T, strict=True):
+        if gap not in footprints:
+            footprints[gap] = place and place.footprint(block.X[~lacking] if gap else block.X)
+    each = tuple(footprints[gap] for gap in gaps.tolist())
     return Survey(np.array([block.size]), moments, gaps, *extremes(block.X), sample, each)
 
 
@@ -66,7 +66,7 @@ def _combine(sampling: tuple[int, np.uint64], surveys: list[Survey]) -> Survey:
     return Survey(
         np.concatenate([each.counts for each in surveys]),
         Moments.pooled([each.moments for each in surveys]),
-        np.sum([each.gaps for each in surveys], axis=0, dtype=np.uint64),
+        np.array([each.gaps for each in surveys]).sum(axis=0),
         np.min([each.low for each in surveys], axis=0),
         np.max([each.high for each in surveys], axis=0),
         sample.take(np.argsort(position_keys(sample.position, sampling[1]))),

@@ -96,7 +96,7 @@ class Field:
 
     def as_dask(self, chunks: Chunks) -> da.Array:
         """The array with one block for each region of the grid."""
-        wanted = (*(chunks[axis] for axis in self.layout.axes), *((-1,) * self.layout.wide))
+        wanted: Any = (*(chunks[axis] for axis in self.layout.axes), *((-1,) * self.layout.wide))
         if isinstance(self.array, da.Array):
             unknown = math.isnan(sum(map(sum, chunks)))
             return self.array.rechunk(

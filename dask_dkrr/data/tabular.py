@@ -124,7 +124,7 @@ def _as_array(value: Any, prefix: str) -> Any:
 
 def _frame_fields(frame: Any, prefix: str) -> list[Field]:
     if frame.ndim == 1:
-        names = (prefix if frame.name is None else str(frame.name),)
+        names: tuple[str, ...] = (prefix if frame.name is None else str(frame.name),)
         frame = frame.to_frame()
     else:
         names = tuple(frame.columns) if has_names(frame) else _numbered(prefix, len(frame.columns))
