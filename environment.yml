@@ -14,7 +14,6 @@ dependencies:
   - numpy>=2
   - pandas>=2.2
   - pyarrow>=16
-  - python-duckdb>=1.2
   - scikit-learn>=1.6
   - scipy>=1.14
   - threadpoolctl>=3.5
@@ -28,4 +27,4 @@ dependencies:
   - s3fs
   - pip
   - pip:
-      - --editable .
+      - --editable .  # also brings duckdb
