@@ -22,8 +22,9 @@ from .numerics.arrays import Block, Vector
 from .numerics.kernels import RadialKernel
 from .numerics.record import Record
 from .predictor import Component, Predictor
-from .selection import search
+from .selection.choice import Choice, choose, sample_rows
 from .selection.request import Request
+from .selection.trials import HeldOut
 from .storage.workspace import Workspace
 
 
@@ -39,6 +40,7 @@ class Fitted(Record):
     noise: Any
     n_samples: int
     report: dict[str, Any]
+    held_out: HeldOut | None
 
 
 @dataclass(frozen=True)
@@ -66,15 +68,18 @@ def fit(
     with Workspace(request.workdir, resources.memory) as workspace, blas.ceiling(local_threads()):
         if all(workspace.spills(max(c.scratch_bytes, c.model_bytes)) for c in costs.values()):
             workspace.check_shared()
-        sample_size = max(METHODS[name].sample_rows(sizes, design) for name in request.methods)
-        sample_size = max(sample_size, search.SAMPLE_ROWS * search.needs_tuning(request))
+        methods = [name for name, refusal in refusals.items() if refusal is None]
+        sample_size = max(METHODS[name].sample_rows(sizes, design) for name in methods)
+        sample_size = max(sample_size, sample_rows(request, sizes))
 
         def surveyed(rows: Rows, sample_size: int = sample_size) -> Source:
             (found,) = resources.compute("Surveying", survey(rows, sample_size, design.seed))
             return Source(rows, found)
 
         whole_chunks = design.partitions == "chunks" or table.shuffled
-        data = surveyed(Rows.of(table, features, resources, whole_chunks))
+        rows = Rows.of(table, features, resources, whole_chunks)
+        small = not workspace.spills(sizes.rows * sizes.row_bytes)
+        data = surveyed(rows.held(resources) if small and resources.remote else rows)
         _require_rows(data.survey, targets)
         extra = surveyed(Rows.of(unlabeled, features, resources), 0) if unlabeled else None
         sets = data.survey.target_groups()
@@ -83,8 +88,9 @@ def fit(
             _centred(*pair, request.fit_intercept) for pair in zip(sets, sources, strict=True)
         ]
         jobs = [Job(group.source, sizes, design, workspace, resources, extra) for group in groups]
-        choice = search.choose(request, features, max(jobs, key=lambda job: job.data.survey.size))
-        fits = [METHODS[choice.method].fit(job, choice.kernel, choice.lam) for job in jobs]
+        lead = max(range(len(jobs)), key=lambda number: jobs[number].data.survey.size)
+        choice = choose(request, methods, features, jobs[lead])
+        fits = [_fit(job, choice, job is jobs[lead]) for job in jobs]
 
     for warning in {str(w): w for fit in fits for w in fit.warnings}.values():
         warnings.warn(warning, stacklevel=3)
@@ -97,6 +103,14 @@ def fit(
         kernel = choice.kernel.name
         sigma = features.sigma(choice.kernel.widths) if sigma is None else sigma
     report = _report(table, features, targets, data.survey, fits) | choice.notes
+    report["passes"] += choice.passes
+    report["held_out_rmse"] = {
+        kind: {targets.names[t]: float(rms) for t, rms in zip(groups[lead].targets, errors, strict=True)}
+        for kind, errors in choice.errors.items()
+    }
+    held_out = choice.held_out and choice.held_out.placed(
+        groups[lead].targets, groups[lead].intercept, len(targets.names)
+    )
     report["seconds"] = time.perf_counter() - started
     predictor = Predictor.of(features, targets, components, request.clip, data.survey)
     sigma = "auto" if sigma is None else sigma
@@ -105,7 +119,15 @@ def fit(
         noise[list(group.targets)] = np.sqrt(fit.noise)
     level = float(noise[0]) if targets.single else noise
     size = data.survey.size
-    return Fitted(predictor, choice.method, kernel, sigma, choice.lam, level, size, report)
+    return Fitted(predictor, choice.method, kernel, sigma, choice.lam, level, size, report, held_out)
+
+
+def _fit(job: Job, choice: Choice, tuned_on: bool) -> Fit:
+    fit = choice.fit if tuned_on else None
+    fit = fit or METHODS[choice.method].fit(job, choice.kernel, choice.lam)
+    if tuned_on and choice.calibration:
+        return replace(fit, amplitude=choice.calibration[0], noise=choice.calibration[1])
+    return fit
 
 
 def _require_rows(found: Survey, targets: Targets) -> None:

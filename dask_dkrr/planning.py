@@ -11,7 +11,7 @@ from .data.schema import Features
 from .data.table import Table, names_of
 from .execution.resources import IDLE_PROCESS_BYTES, Resources
 from .methods import METHODS
-from .methods.interface import Cost, NotEnoughMemoryError, Sizes
+from .methods.interface import Cost, Sizes
 from .selection.request import Request
 from .storage.workspace import Workspace
 
@@ -96,10 +96,10 @@ def costs(request: Request, sizes: Sizes, resources: Resources) -> dict[str, Cos
     return {name: METHODS[name].cost(sizes, request.design, memory) for name in request.methods}
 
 
-def refusal(cost: Cost, resources: Resources) -> NotEnoughMemoryError | None:
+def refusal(cost: Cost, resources: Resources) -> ValueError | None:
     try:
         cost.fitted_into(resources)
-    except NotEnoughMemoryError as error:
+    except ValueError as error:
         return error
     return None
 
@@ -122,11 +122,12 @@ def plan(request: Request, table: Table, features: Features, unlabeled: Table | 
         at_once = min(resources.narrowed(cost.task_bytes).threads, cost.partitions)
         working = max(resources.threads * reading, at_once * cost.task_bytes)
         held = [n for n in (cost.scratch_bytes, cost.model_bytes) if not workspace.spills(n)]
+        kept = cost.held_bytes / resources.workers * resources.can_hold(cost.held_bytes)
         error = refusal(cost, resources)
         return MethodPlan(
             cost.partitions,
             cost.passes,
-            int(IDLE_PROCESS_BYTES + working + 2 * sum(held)),
+            int(IDLE_PROCESS_BYTES + working + 2 * sum(held) + kept),
             int(cost.scratch_bytes * workspace.spills(cost.scratch_bytes)),
             int(cost.model_bytes),
             int(cost.entries_per_prediction),

@@ -12,7 +12,7 @@ from dask.base import get_scheduler
 
 from . import blas, progress
 
-IDLE_PROCESS_BYTES = 250_000_000
+IDLE_PROCESS_BYTES = 420_000_000  # Python, the libraries and the compiler
 USABLE_SHARE = 0.8  # a Dask worker pauses beyond this share of its limit
 
 
@@ -30,6 +30,7 @@ class Resources:
     threads: int
     memory: int
     remote: bool = False
+    scheduler: str | None = None  # instead of the user's
 
     @classmethod
     def detect(cls, memory: int | None = None) -> "Resources":
@@ -44,6 +45,11 @@ class Resources:
             return cls(max(len(workers), 1), max(threads, 1), memory, remote=True)
         return cls(1, local_threads(), memory)
 
+    @classmethod
+    def here(cls) -> "Resources":
+        """The threads of this process, for small work on rows that it already holds."""
+        return cls(1, local_threads(), 2**60, scheduler="threads")
+
     @property
     def slots(self) -> int:
         """How many tasks run at once."""
@@ -52,6 +58,10 @@ class Resources:
     @property
     def memory_per_task(self) -> float:
         return self.memory / self.threads
+
+    def can_hold(self, nbytes: float) -> bool:
+        """Whether this much can stay on the workers and leave room for their tasks."""
+        return nbytes <= self.workers * self.memory / 4
 
     def balanced(self, tasks: float) -> int:
         """At least this many tasks, and a number that leaves no thread idle at the end."""
@@ -74,7 +84,7 @@ class Resources:
             progress.follow(futures, label)
             return tuple(client.gather(futures))
         with blas.threads(self.threads if lone else 1), progress.local_bar(label):
-            return dask.compute(*lazy, num_workers=self.threads)
+            return dask.compute(*lazy, scheduler=self.scheduler, num_workers=self.threads)
 
     def persist(self, label: str, *lazy: Any) -> Sequence[Any]:
         """Compute, and keep the results where tasks can use them."""

@@ -3,12 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
+import numpy as np
 from dask.utils import format_bytes
 
 from ..data.rows import Rows
 from ..data.survey import Survey
 from ..execution.resources import Resources
-from ..numerics.arrays import Matrix, Vector
+from ..numerics.arrays import Block, Matrix, Vector
 from ..numerics.kernels import Kernel
 from ..storage.workspace import Workspace
 
@@ -58,9 +59,13 @@ class Cost:
     largest_need: str
     remedy: str
     decided_at_fit: tuple[str, ...] = ()
+    held_bytes: float = 0  # rows kept on the workers between passes, if they fit
+    obstacle: str = ""  # why the method cannot take this problem at all
 
     def fitted_into(self, resources: Resources) -> Resources:
         """The resources with which the tasks fit in memory; an error if there are none."""
+        if self.obstacle:
+            raise ValueError(self.obstacle)
         resources = resources.narrowed(self.task_bytes)
         at_once = min(resources.threads, self.partitions)
         if at_once * self.task_bytes > resources.memory:
@@ -90,12 +95,32 @@ class Job:
     unlabeled: Source | None = None
 
 
+@dataclass(frozen=True, eq=False)
+class Units:
+    """Rescales rows so that all weights sum to one and the targets are of order one."""
+
+    weight: float
+    spread: Vector
+
+    @classmethod
+    def of(cls, survey: Survey) -> "Units":
+        spread = np.sqrt(survey.moments.variance + survey.moments.mean**2)
+        return cls(survey.weight, np.where(spread > 0, spread, 1.0))
+
+    def __call__(self, block: Block) -> Block:
+        return block._replace(y=block.y / self.spread, w=block.w / self.weight)
+
+
 class Model(Protocol):
     def predict(self, X: Matrix) -> Matrix:
         """A value for each row and target, without the intercept."""
 
     def variance(self, X: Matrix) -> Vector:
         """The variance of a new observation at each row, in units of the fit's amplitude."""
+
+    @property
+    def noise(self) -> float:
+        """The part of that variance which is noise."""
 
     @property
     def entries_per_prediction(self) -> float:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numba
+from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -22,3 +23,8 @@ def compiled(function: Function) -> Function:
         return numba.njit(cache=True, **OPTIONS)(function)
     except RuntimeError:  # neither the install nor the home folder is writable
         return numba.njit(**OPTIONS)(function)
+
+
+def primitive(generator: Callable[..., Any]) -> Callable[..., Any]:
+    """A function for compiled code, whose ``generator`` emits LLVM instructions."""
+    return intrinsic(prefer_literal=True)(generator)

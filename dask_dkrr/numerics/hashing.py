@@ -35,7 +35,7 @@ def _hash_words(words: Matrix, salt: np.uint64) -> Indices:
     for i in range(len(words)):
         key = salt
         for k in range(words.shape[1]):
-            key = _mix(key + words[i, k] * np.uint64(0x9E3779B97F4A7C15)) ^ salt
+            key = _mix(key + words[i, k] * np.uint64(0x9E3779B97F4A7C15))
         keys[i] = key
     return keys
 
@@ -43,3 +43,8 @@ def _hash_words(words: Matrix, salt: np.uint64) -> Indices:
 def position_keys(positions: Indices, salt: np.uint64) -> Indices:
     """A distinct, uniformly random 64-bit key for each position."""
     return _hash_words(positions.view(np.uint64).reshape(-1, 1), salt)
+
+
+def row_keys(X: Matrix, salt: np.uint64) -> Indices:
+    """A uniformly random 64-bit key for each row, the same for equal rows."""
+    return _hash_words((X + 0.0).view(np.uint64), salt)  # adding zero removes its sign

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
+from scipy.spatial.distance import cdist
 
 from . import loops
-from .arrays import Matrix, Vector
+from .arrays import Block, Matrix, Vector
 from .record import Record
 
 CALLABLE_BATCH = 1024
@@ -78,8 +79,55 @@ class RadialKernel(Record):
         rows, centres = self.scale(A, origin), self.scale(B, origin)
         return loops.product(rows, centres, np.ascontiguousarray(vectors), self.formula.profile)
 
+    def gradient(self, rows: Block, B: Matrix, vectors: Matrix, dtype: DTypeLike) -> Matrix:
+        """``Kᵀ diag(w) (K vectors - y)`` for ``K = K(rows.X, B)``."""
+        origin, vectors = middle(B), np.ascontiguousarray(vectors, dtype)
+        A, centres = self.scale(rows.X, origin, dtype), self.scale(B, origin, dtype)
+        return loops.gradient(A, rows.y, rows.w, centres, vectors, self.formula.profile)
+
     def diagonal(self, A: Matrix) -> Vector:
         return np.ones(len(A))
+
+    def growth(self, X: Matrix, Z: Matrix) -> Matrix:
+        """``-K'(r) / r`` among ``X``, where ``Z`` is ``X`` centred and divided by the widths.
+
+        Times ``(z_i - z_j)²`` it is the slope of an entry by the log of that column's width.
+        """
+        smoothness, a, b = self.formula
+        if math.isinf(smoothness):
+            return 2 * self.matrix(X, X)
+        rate = math.sqrt(2 * smoothness)
+        s = cdist(Z * rate, Z * rate)
+        polynomial = b * s + (a - 2 * b)
+        if a != 1:  # a kink at zero
+            polynomial += (1 - a) / np.where(s > 1e-9, s, np.inf)
+        return rate**2 * polynomial * RadialKernel("matern12", self.widths / rate).matrix(X, X)
+
+    def for_scaled_rows(self) -> "RadialKernel":
+        """The same kernel, as a function of what :meth:`scale` returns."""
+        return RadialKernel(self.name, np.full(len(self.widths), self.formula.stretch))
+
+
+@dataclass(frozen=True, eq=False)
+class Frame(Record):
+    """A kernel's scaling about a fixed origin."""
+
+    kernel: RadialKernel
+    origin: Vector
+    resolution: float
+
+    @classmethod
+    def around(cls, kernel: RadialKernel, sample: Matrix) -> "Frame":
+        origin = middle(sample)
+        spread = np.median(np.abs(kernel.scale(sample, origin)).max(axis=1)) or 1.0
+        return cls(kernel, origin, 2.0 ** (min(0, round(math.log2(spread))) - 30))
+
+    def scale(self, X: Matrix) -> Matrix:
+        return self.kernel.scale(X, self.origin)
+
+    def snap(self, X: Matrix) -> Matrix:
+        """Scale, and round away the last bits, so that they cannot decide between tied rows."""
+        return np.rint(self.scale(X) / self.resolution) * self.resolution
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +142,13 @@ class CallableKernel(Record):
         return isinstance(other, CallableKernel) and self.tag == other.tag
 
     def matrix(self, A: Matrix, B: Matrix, dtype: DTypeLike = np.float64) -> Matrix:
-        values = np.array(self.function(A, B), dtype, order="C")
+        out = np.empty((len(A), len(B)), dtype)
+        for rows in _batches(len(A)):  # bounds the callable's own temporaries
+            out[rows] = self._checked(A[rows], B)
+        return out
+
+    def _checked(self, A: Matrix, B: Matrix) -> Matrix:
+        values = np.asarray(self.function(A, B))
         if values.shape != (len(A), len(B)):
             raise ValueError(
                 f"The kernel returned shape {values.shape} for {len(A)} and {len(B)} rows. "
@@ -109,6 +163,13 @@ class CallableKernel(Record):
         for rows in _batches(len(A)):
             for centres in _batches(len(B)):
                 out[rows] += self.matrix(A[rows], B[centres]) @ vectors[centres]
+        return out
+
+    def gradient(self, rows: Block, B: Matrix, vectors: Matrix, dtype: DTypeLike) -> Matrix:
+        out = np.zeros(vectors.shape)
+        for X, y, w, _ in map(rows.take, _batches(rows.size)):
+            values = self.matrix(X, B, dtype)
+            out += values.T @ (w[:, None] * (values @ vectors - y))
         return out
 
     def diagonal(self, A: Matrix) -> Vector:
@@ -127,6 +188,10 @@ class Expansion(Record):
     kernel: Kernel
     centres: Matrix
     coefficients: Matrix
+
+    @property
+    def entries_per_prediction(self) -> float:
+        return len(self.centres)
 
     def predict(self, X: Matrix) -> Matrix:
         return self.kernel.product(X, self.centres, self.coefficients)

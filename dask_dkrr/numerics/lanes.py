@@ -12,7 +12,9 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
+
+from .compiler import primitive
 
 LANES = 32
 _FLAGS = ("contract",)
@@ -51,7 +53,7 @@ def _unary(build: Callable[..., Any]) -> Any:
     def typer(context: Any, a: Any) -> Any:
         return a(a), lambda context, builder, signature, values: build(builder, *values)
 
-    return intrinsic(typer)
+    return primitive(typer)
 
 
 def _binary(build: Callable[..., Any]) -> Any:
@@ -64,7 +66,7 @@ def _binary(build: Callable[..., Any]) -> Any:
     def typer(context: Any, a: Any, b: Any) -> Any:
         return (a if isinstance(a, Lanes) else b)(a, b), generate
 
-    return intrinsic(typer)
+    return primitive(typer)
 
 
 def _define_operator(symbol: Any, instruction: str) -> None:
@@ -97,7 +99,7 @@ zero_below = _binary(
 )
 
 
-@intrinsic
+@primitive
 def total(context: Any, a: Any) -> Any:
     """The sum of the lanes."""
 
@@ -108,7 +110,7 @@ def total(context: Any, a: Any) -> Any:
     return a.dtype(a), generate
 
 
-@intrinsic
+@primitive
 def zeros(context: Any, like: Any) -> Any:
     """Zeros in the precision of the array ``like``."""
     lanes = Lanes(like.dtype)
@@ -122,7 +124,7 @@ def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return builder.bitcast(pointer, context.get_value_type(Lanes(kind.dtype)).as_pointer())
 
 
-@intrinsic
+@primitive
 def load(context: Any, matrix: Any, i: Any, j: Any) -> Any:
     """``matrix[i, j : j + LANES]``, unchecked."""
 
@@ -132,7 +134,7 @@ def load(context: Any, matrix: Any, i: Any, j: Any) -> Any:
     return Lanes(matrix.dtype)(matrix, types.intp, types.intp), generate
 
 
-@intrinsic
+@primitive
 def store(context: Any, matrix: Any, i: Any, j: Any, a: Any) -> Any:
     """``matrix[i, j : j + LANES] = a``, unchecked."""
 

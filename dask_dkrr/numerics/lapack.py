@@ -10,12 +10,12 @@ import numpy as np
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import get_cython_function_address, intrinsic, register_jitable
+from numba.extending import get_cython_function_address, register_jitable
 
 from .arrays import Indices, Matrix, Vector
-from .compiler import compiled
+from .compiler import compiled, primitive
 
-_ROUTINES = {"lapack": ("potrf", "pstrf", "potri"), "blas": ("trsm", "trsv", "symv", "syrk")}
+_ROUTINES = {"lapack": ("potrf", "pstrf", "potri", "sytrd", "stedc", "ormtr"), "blas": ("trsm", "trsv", "symv", "syrk")}
 
 for _library, _routines in _ROUTINES.items():
     for _name in (precision + routine for precision in "sd" for routine in _routines):
@@ -24,7 +24,7 @@ for _library, _routines in _ROUTINES.items():
         binding.add_symbol(f"dask_dkrr_{_name}", _address)
 
 
-@intrinsic(prefer_literal=True)
+@primitive
 def _fortran(context: Any, routine: Any, arguments: Any) -> Any:
     """Call ``routine`` in the precision of the first array, passing everything by reference."""
     if not isinstance(routine, types.StringLiteral):

@@ -12,7 +12,7 @@ from numba.extending import overload
 from numpy.polynomial import Chebyshev, Polynomial
 
 from . import lanes
-from .arrays import Matrix, Vector
+from .arrays import Indices, Matrix, Vector
 from .compiler import compiled
 from .lanes import LANES, load, store
 
@@ -67,6 +67,16 @@ def padded_columns(rows: Matrix) -> Matrix:
     for i in range(len(rows)):
         for k in range(rows.shape[1]):
             out[k, i] = rows[i, k]
+    return out
+
+
+@compiled
+def gathered(rows: Matrix, which: Indices, origin: Vector) -> Matrix:
+    """``rows[which] - origin``."""
+    out = np.empty((len(which), len(origin)))
+    for i in range(len(which)):
+        for k in range(len(origin)):
+            out[i, k] = rows[which[i], k] - origin[k]
     return out
 
 

@@ -113,11 +113,7 @@ def _fill_system(
     gram: Matrix, rows: Matrix, ridge: Vector, some: Indices, profile: loops.Profile
 ) -> bool:
     """Write ``K + diag(ridge)``; false if the ridge is lost in rounding."""
-    local = np.empty((len(some), rows.shape[1]))
-    origin = rows[some[len(some) // 2]]
-    for i in range(len(some)):
-        for k in range(len(origin)):
-            local[i, k] = rows[some[i], k] - origin[k]
+    local = loops.gathered(rows, some, rows[some[len(some) // 2]])
     loops.fill(gram, local, loops.padded_columns(local), profile, True)
     smallest = np.inf
     for i in range(len(some)):

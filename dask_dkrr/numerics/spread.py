@@ -18,6 +18,7 @@ from .ridge import factor_kernel, solve
 
 BATCH_ROWS = 1024
 AMPLITUDE_ROWS = 400
+CALIBRATION_ROWS = 2000
 
 
 def unexplained(kernel: Kernel, centres: Matrix, factor: Matrix, X: Matrix) -> Vector:
@@ -34,6 +35,25 @@ def unexplained(kernel: Kernel, centres: Matrix, factor: Matrix, X: Matrix) -> V
 def likeliest_amplitude(kernel: Kernel, sample: Block, noise: float) -> Vector:
     X, y, w, _ = sample.take(slice(AMPLITUDE_ROWS))
     return np.mean(y * solve(kernel, X, y, noise * w.mean() / w), axis=0)
+
+
+def calibrate(residuals: Matrix, variance: Vector, noise: float) -> tuple[Vector, Vector]:
+    """The amplitude at which 95% intervals cover 95% of ``residuals``, and the noise variance."""
+    scores = np.abs(residuals) / np.sqrt(variance)[:, None]
+    rank = min(1.0, 0.95 * (1 + 1 / len(scores)))
+    amplitude = (np.quantile(scores, rank, axis=0) / 1.959964) ** 2
+    return amplitude, noise * np.mean(residuals**2, axis=0) / variance.mean()
+
+
+def calibrate_in_sample(
+    model: Any, kernel: Kernel, sample: Block, skip: int, leverage: float
+) -> tuple[Vector, Vector]:
+    """Calibrate on fitted rows after the first ``skip``, if each has little ``leverage``."""
+    X, y, _, _ = sample.take(slice(skip, skip + CALIBRATION_ROWS))
+    if leverage > 0.5 or len(X) < AMPLITUDE_ROWS:
+        amplitude = likeliest_amplitude(kernel, sample, model.noise)
+        return amplitude, amplitude * model.noise
+    return calibrate((y - model.predict(X)) / (1 - leverage), model.variance(X), model.noise)
 
 
 @dataclass(frozen=True, eq=False)

@@ -35,7 +35,14 @@ class Request:
     design: Design
     fit_intercept: bool
     clip: tuple[float, float] | None
+    validation: str | None
     workdir: PathLike | None
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether nothing is left to tune."""
+        has_width = self.sigma is not None or callable(self.kernel)
+        return len(self.methods) == 1 and self.kernel is not None and self.lam is not None and has_width
 
     @classmethod
     def parse(cls, params: Mapping[str, Any], unlabeled: bool = False) -> "Request":
@@ -84,6 +91,7 @@ class Request:
             design,
             bool(checked("fit_intercept", lambda value: value in (True, False), "True or False")),
             _bounds(checked("clip", _is_clip, "a positive number M, or (low, high)")),
+            _validation(optional("validation", _validation, "'random', 'blocks', 'both'")),
             checked("workdir", _is_folder, "a folder or URL") and params["workdir"],
         )
 
@@ -105,6 +113,12 @@ def _listed(names: Any) -> str:
 
 def _is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
+
+
+def _validation(value: Any) -> str | None:
+    if isinstance(value, list | tuple) and sorted(map(str, value)) == ["blocks", "random"]:
+        return "both"
+    return value if isinstance(value, str) and value in ("random", "blocks", "both") else None
 
 
 def _is_kernel(value: Any) -> bool:

@@ -1,0 +1,202 @@
+"""Exact fits on overlapping cells, blended over a coarse global fit.
+
+A small tree routes rows to overlapping tiles. A tile is one unit of work and one stored part.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from dask.delayed import Delayed
+
+from ..data.routing import route
+from ..execution.tasks import shared, task, tree_reduce
+from ..numerics import ridge
+from ..numerics.arrays import Block, Indices, Matrix, Vector
+from ..numerics.centres import CellShape, is_thin, merge_duplicates
+from ..numerics.coarse import coarse_fit
+from ..numerics.kernels import Expansion, Frame, Kernel, RadialKernel
+from ..numerics.patchwork import Patchwork
+from ..numerics.record import Record
+from ..numerics.tiling import Tiling
+from ..storage.parts import Stored, loaded
+from ..storage.workspace import Shelf
+from .interface import Cost, Design, Fit, Job, Sizes
+
+TILE_BYTES = 2**24
+MOST_TILE_ROWS = 2**18  # unless that would make too many tiles
+MOST_TILES = 2**12
+HALO = 1.3  # the usual number of tiles that a row is in
+SAMPLE_ROWS_PER_TILE = 256
+LARGEST_SHAPE = CellShape(200, 6, 14)
+
+
+@dataclass(frozen=True, eq=False)
+class Tile(Record):
+    patchwork: Patchwork
+    coefficients: Matrix
+
+
+@dataclass(frozen=True, eq=False)
+class Cells(Record):
+    frame: Frame
+    tiling: Tiling
+    tiles: dict[int, Tile | Stored[Tile]]
+    coarse: Expansion | None
+    n_targets: int
+    noise: float
+    entries_per_prediction: float
+
+    def predict(self, X: Matrix) -> Matrix:
+        out = self._blended(X, self.n_targets, lambda t, Z: t.patchwork.predict(Z, t.coefficients))
+        return out if self.coarse is None else out + self.coarse.predict(X)
+
+    def variance(self, X: Matrix) -> Vector:
+        return self._blended(X, 1, lambda t, Z: t.patchwork.variance(Z)[:, None])[:, 0] + self.noise
+
+    def _blended(self, X: Matrix, columns: int, local: Callable[[Tile, Matrix], Matrix]) -> Matrix:
+        Z, out = self.frame.scale(X), np.zeros((len(X), columns))
+        for node, rows, shares in self.tiling.blend(Z):
+            out[rows] += shares[:, None] * local(loaded(self.tiles[node]), Z.take(rows, axis=0))
+        return out
+
+
+def cell_shape(kernel: RadialKernel, sample: Matrix, rows: int) -> CellShape:
+    """In few dimensions the nearest rows screen off the rest; in many, more rows keep helping.
+
+    Cells are as large as a fixed amount of work allows, so small inputs get larger ones.
+    """
+    overlap, fewest, flops, blend = (4, 160, 4e9, 4) if is_thin(sample) else (6, 480, 6e10, 14)
+    if kernel.formula.smoothness < 1:
+        flops /= 2
+    size = np.clip(math.sqrt(3 * flops / (overlap * rows)), fewest, LARGEST_SHAPE.most_rows // 2)
+    return CellShape(int(size) // overlap, overlap, blend)
+
+
+def _depth(sizes: Sizes, rows: int) -> int:
+    per_tile = max(min(MOST_TILE_ROWS, TILE_BYTES / sizes.row_bytes), rows / MOST_TILES)
+    return max(0, math.ceil(math.log2(rows / max(per_tile, 2**15))))
+
+
+def cost(sizes: Sizes, design: Design, memory: float) -> Cost:
+    tiles = 2 ** _depth(sizes, sizes.rows)
+    rows, shape = sizes.rows * (HALO if tiles > 1 else 1), LARGEST_SHAPE
+    stored_row = 8 * (sizes.features + 1) + shape.overlap * (4 + 8 * sizes.targets)
+    working_row = 4 * sizes.row_bytes + shape.overlap * (40 + 16 * sizes.targets)
+    cell = min(shape.most_rows, sizes.rows)
+    return Cost(
+        partitions=tiles,
+        passes=2,
+        task_bytes=rows / tiles * working_row + ridge.BYTES_PER_ENTRY * cell**2,
+        scratch_bytes=rows * sizes.row_bytes,
+        model_bytes=rows * stored_row,
+        entries_per_prediction=shape.blend * min(shape.most_rows // 2, sizes.rows),
+        largest_need=f"A tile of {int(rows / tiles):,} rows",
+        remedy='Give each worker more memory or fewer threads, or use method="nystrom"',
+        decided_at_fit=("cell size",),
+    )
+
+
+def sample_rows(sizes: Sizes, design: Design) -> int:
+    return max(2**13, SAMPLE_ROWS_PER_TILE * 2 ** _depth(sizes, sizes.rows))
+
+
+@dataclass(frozen=True, eq=False)
+class _Recipe:
+    """All that the tasks of a fit share."""
+
+    frame: Frame
+    tiling: Tiling
+    coarse: Expansion | None
+    shape: CellShape
+    ridge: float
+    seed: int
+
+    @cached_property
+    def nodes(self) -> list[int]:
+        return self.tiling.tiles()
+
+    def __call__(self, block: Block) -> tuple[Block, Indices]:
+        """Send the residuals of the coarse fit to their tiles."""
+        if self.coarse is not None and block.size:
+            block = block.with_targets(block.y - self.coarse.predict(block.X))
+        block = merge_duplicates(block._replace(X=self.frame.snap(block.X)))
+        found = [(0, np.arange(0), None), *self.tiling.members(block.X)]
+        tiles = np.searchsorted(self.nodes, [node for node, _, _ in found])
+        members = [rows for _, rows, _ in found]
+        return block.take(np.concatenate(members)), np.repeat(tiles, list(map(len, members)))
+
+
+class _Solved(NamedTuple):
+    """Tiles, and sums over their cells."""
+
+    tiles: dict[int, Tile | Stored[Tile]]
+    energy: Vector  # yᵀ (K + ridge)⁻¹ y
+    members: int
+    cells: int
+    jitter: float
+
+
+def fit(job: Job, kernel: Kernel, lam: float) -> Fit:
+    assert isinstance(kernel, RadialKernel)
+    survey, resources = job.data.survey, job.resources
+    sample = survey.sample.take(slice(sample_rows(job.sizes, job.design)))
+    frame = Frame.around(kernel, sample.X)
+    snapped = frame.snap(sample.X)
+    shape = cell_shape(kernel, snapped, survey.size)
+    cell_share = shape.rows_per_centre * shape.overlap / survey.size
+    tiling = Tiling.of(snapped, _depth(job.sizes, survey.size), cell_share)
+    coarse = coarse_fit(kernel, sample) if survey.size > shape.most_rows else None
+    recipe = _Recipe(frame, tiling, coarse, shape, survey.weight * lam, job.design.seed)
+
+    need, nodes = cost(job.sizes, job.design, resources.memory_per_task), recipe.nodes
+    folder = job.workspace.scratch(need.scratch_bytes)
+    buckets = route(job.data.rows, recipe, len(nodes), folder, resources)
+    shelf, common = job.workspace.shelf(need.model_bytes), shared(recipe)
+    # With few tiles, their cells are shared out so that no thread idles.
+    parts = 1 if len(nodes) >= 2 * resources.slots else math.ceil(2 * resources.slots / len(nodes))
+    threads = max(1, resources.threads // len(nodes))
+
+    def solved(number: int) -> Delayed:
+        layout = buckets.apply(_lay_out, number, number + 1, common, threads)
+        shares = [task(_solve_cells, layout, part, parts) for part in range(parts)]
+        return task(_store_tile, layout, shares, nodes[number], shelf)
+
+    whole = tree_reduce(_collect, list(map(solved, range(len(nodes)))))
+    (result,) = resources.narrowed(need.task_bytes).compute("Fitting cells", whole)
+    entries = shape.blend * result.members / result.cells + 1000  # and finding the cells
+    noise, amplitude = survey.size * lam, result.energy / result.members
+    model = Cells(frame, tiling, result.tiles, coarse, len(amplitude), noise, entries)
+    details = {"tiles": len(nodes), "cells": result.cells}
+    details["rows_per_cell"] = result.members // result.cells
+    return Fit(model, amplitude, amplitude * noise, 1, result.jitter, details)
+
+
+def _lay_out(block: Block, recipe: _Recipe, threads: int) -> tuple[Patchwork, Matrix]:
+    block = merge_duplicates(block)
+    cells = recipe.ridge, recipe.shape, recipe.seed, threads
+    return Patchwork.of(recipe.frame.kernel, block, *cells), block.y
+
+
+def _solve_cells(layout: tuple[Patchwork, Matrix], part: int, parts: int) -> tuple[Matrix, float]:
+    patchwork, y = layout
+    return patchwork.solve(y, patchwork.share(part, parts))
+
+
+def _store_tile(
+    layout: tuple[Patchwork, Matrix], shares: list[tuple[Matrix, float]], node: int, shelf: Shelf
+) -> _Solved:
+    (patchwork, y), (pieces, jitters) = layout, zip(*shares, strict=True)
+    coefficients = np.concatenate(pieces)
+    energy = np.einsum("ij,ij->j", y.take(patchwork.members, axis=0), coefficients)
+    tile = shelf.put(Tile(patchwork, coefficients))
+    return _Solved({node: tile}, energy, len(coefficients), len(patchwork.centres), max(jitters))
+
+
+def _collect(parts: list[_Solved]) -> _Solved:
+    tiles, energies, members, cells, jitters = zip(*parts, strict=True)
+    merged = {node: tile for some in tiles for node, tile in some.items()}
+    return _Solved(merged, np.sum(energies, axis=0), sum(members), sum(cells), max(jitters))

@@ -1,0 +1,156 @@
+"""A Fourier series for up to three features: one pass of non-uniform FFTs, one Toeplitz solve."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..data.rows import BLOCK_BYTES, BLOCK_COPIES
+from ..data.survey import Survey
+from ..execution.resources import local_threads
+from ..execution.tasks import tree_reduce
+from ..numerics.arrays import Block, Matrix, Vector
+from ..numerics.centres import CellShape, merge_duplicates
+from ..numerics.frequencies import Modes, unpack
+from ..numerics.kernels import Frame, Kernel, RadialKernel
+from ..numerics.patchwork import Patchwork
+from ..numerics.record import Record
+from ..numerics.spread import calibrate_in_sample
+from ..numerics.toeplitz import DENSE_MODES, solve_series
+from .interface import Cost, Design, Fit, Job, Sizes, Units
+
+MOST_FEATURES = 3
+MOST_GRID_POINTS = 2**25  # of the transform's oversampled grid
+EASY_GRID_POINTS = 2**22  # tuning stays within this
+LEAST_LAM = 1e-13  # that tuning chooses: rounding in the sums is not much smaller
+TOLERANCE = 1e-4  # of the solve, as a share of the target's spread
+SPREAD_ROWS = 2**15
+SPREAD_SHAPE = CellShape(24, 4, 4)
+
+
+@dataclass(frozen=True, eq=False)
+class Series(Record):
+    """The variance is that of local fits to a sample, each row of which stands for many."""
+
+    modes: Modes
+    coefficients: Matrix
+    frame: Frame
+    spread: Patchwork
+    noise: float
+
+    entries_per_prediction = 200.0
+
+    def predict(self, X: Matrix) -> Matrix:
+        return self.modes.evaluate(self.coefficients, X)
+
+    def variance(self, X: Matrix) -> Vector:
+        return self.spread.variance(self.frame.scale(X)) + self.noise
+
+
+def grid_points(modes: Modes) -> int:
+    return math.prod(2 * n for n in modes.differences)
+
+
+def cost(sizes: Sizes, design: Design, memory: float, points: int = 2**20) -> Cost:
+    data_bytes, transforms = sizes.rows * sizes.row_bytes, 1 + sizes.targets // 2
+    streaming = BLOCK_COPIES * min(BLOCK_BYTES, data_bytes, memory / BLOCK_COPIES / 2)
+    sums = 16 * points / 2 ** min(sizes.features, MOST_FEATURES) * transforms
+    too_many = (
+        f"method='fourier' takes up to {MOST_FEATURES} coordinates, and these features make "
+        f"{sizes.features}. Use method='cells' or 'nystrom'."
+    )
+    return Cost(
+        partitions=math.ceil(data_bytes / BLOCK_BYTES),
+        passes=2,
+        task_bytes=max(streaming + 16 * points + 4 * sums, 24 * min(DENSE_MODES, points // 8) ** 2),
+        scratch_bytes=0,
+        model_bytes=sums / 2**sizes.features + 50 * min(SPREAD_ROWS, sizes.rows),
+        entries_per_prediction=Series.entries_per_prediction,
+        largest_need="The frequency grid",
+        remedy="Use a larger sigma, or method='cells'",
+        decided_at_fit=("frequency grid",),
+        obstacle=too_many if sizes.features > MOST_FEATURES else "",
+    )
+
+
+def sample_rows(sizes: Sizes, design: Design) -> int:
+    return SPREAD_ROWS if sizes.features <= MOST_FEATURES else 0
+
+
+def transform_tolerance(rows: int, lam: float) -> float:
+    """Errors of single rows average out, and what is left must be small beside lam."""
+    return float(np.clip(1e-3 * lam * math.sqrt(rows), 1e-14, 1e-6))
+
+
+@dataclass(frozen=True, eq=False)
+class Sums:
+    """All that the solve needs of the rows, for any kernel and lam that the modes resolve."""
+
+    modes: Modes
+    packed: Matrix
+    units: Units
+    tolerance: float
+
+    def without(self, rows: Block) -> "Sums":
+        return replace(self, packed=self.packed - _transform(rows, self.modes, self.units, self.tolerance))
+
+    def solve(self, kernel: RadialKernel, lam: float, survey: Survey) -> tuple[Matrix, int] | None:
+        """The coefficients and the steps taken, or None if the solver did not converge."""
+        spread = self.units.spread
+        solution = solve_series(
+            unpack(self.packed, 1 + len(spread)),
+            self.modes.amplitudes(kernel),
+            lam,
+            math.isinf(kernel.formula.smoothness),
+            TOLERANCE * np.maximum(np.sqrt(survey.moments.variance) / spread, 1e-2),
+            local_threads(),
+        )
+        coefficients = solution.value * spread.reshape(-1, *(1,) * len(self.modes.shape))
+        return (coefficients, solution.steps) if solution.converged else None
+
+
+def summarise(job: Job, modes: Modes, tolerance: float) -> Sums:
+    """The one pass over the rows."""
+    need = cost(job.sizes, job.design, job.resources.memory_per_task, grid_points(modes))
+    units = Units.of(job.data.survey)
+    total = tree_reduce(sum, job.data.rows.map(_transform, modes, units, tolerance), fan_in=3)
+    (packed,) = need.fitted_into(job.resources).compute("Transforming", total)
+    return Sums(modes, packed, units, tolerance)
+
+
+def _transform(block: Block, modes: Modes, units: Units, tolerance: float) -> Matrix:
+    return modes.sums(units(block), tolerance)
+
+
+def fit(job: Job, kernel: Kernel, lam: float, sums: Sums | None = None) -> Fit:
+    assert isinstance(kernel, RadialKernel)
+    survey, passes = job.data.survey, 1
+    modes = sums.modes if sums else Modes.resolving(kernel, lam, survey.low, survey.high)
+    if grid_points(modes) > MOST_GRID_POINTS:
+        raise ValueError(
+            f"method='fourier' would need {' x '.join(map(str, modes.shape))} modes, which is too "
+            f"many: the {kernel.name} kernel is too rough, or sigma too narrow for the extent of "
+            "the rows. Use method='cells', or a smoother or wider kernel."
+        )
+    sums = sums or summarise(job, modes, transform_tolerance(survey.size, lam))
+    solved = sums.solve(kernel, lam, survey)
+    if solved is None and sums.tolerance > 1e-14:  # on regular grids, errors need not average out
+        sums, passes = summarise(job, modes, 1e-14), 2
+        solved = sums.solve(kernel, lam, survey)
+    if solved is None:
+        raise ValueError(
+            f"The Fourier solve did not converge, as lam={lam:g} is too small for these rows. "
+            "Use a larger lam, or method='cells'."
+        )
+    coefficients, steps = solved
+    # The rows fill this share of the box, and pin down each mode whose gain is high.
+    share = np.prod(np.minimum((survey.high - survey.low + kernel.widths) / modes.periods, 1))
+    gains = modes.amplitudes(kernel) ** 2 / (share * lam)
+    freedom = share * np.sum(gains / (1 + gains))
+    sample = survey.sample.take(slice(int(np.clip(16 * freedom, 2000, SPREAD_ROWS))))
+    frame = Frame.around(kernel, sample.X)
+    distinct = merge_duplicates(sample._replace(X=frame.snap(sample.X)))
+    spread = Patchwork.of(kernel, distinct, sample.w.sum() * lam, SPREAD_SHAPE, job.design.seed)
+    model = Series(modes, coefficients, frame, spread, survey.size * lam)
+    calibration = calibrate_in_sample(model, kernel, survey.sample, 0, freedom / survey.size)
+    return Fit(model, *calibration, passes, details={"modes": list(modes.shape), "steps": steps})

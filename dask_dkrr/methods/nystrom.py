@@ -1,0 +1,171 @@
+"""The best fit on shared landmarks, by preconditioned conjugate gradients over streamed blocks."""
+
+import math
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..data.rows import BLOCK_BYTES, BLOCK_COPIES, Rows
+from ..execution.tasks import shared, tree_reduce
+from ..numerics.arrays import Block, Matrix, Vector
+from ..numerics.basis import BATCH_ROWS, Basis, solve_normal_equations
+from ..numerics.cg import conjugate_gradients
+from ..numerics.kernels import Expansion, Kernel, RadialKernel
+from ..numerics.ridge import factor_with_jitter, solve_factored
+from ..numerics.spread import SampledSpread, calibrate_in_sample
+from .interface import Cost, Design, Fit, Job, Sizes, Units
+
+FEWEST_LANDMARKS, MOST_LANDMARKS = 2000, 6000
+MATRICES = 4  # of landmarks by landmarks, held at once
+TOLERANCE = 1e-3  # on the error of the fitted values, as a share of the target's spread
+RESIDUAL_TOLERANCE = 2e-2  # and as a share of the residuals' spread
+USUAL_PASSES, MOST_PASSES = 7, 40
+NEGLIGIBLE = 1e-4  # a direction whose variance is this share of lam is suppressed anyway
+FLOPS_PER_ENTRY = 40  # what BLAS does in the time of one kernel entry
+
+
+def landmarks(sizes: Sizes, design: Design) -> int:
+    automatic = np.clip(2 * math.isqrt(sizes.rows), FEWEST_LANDMARKS, MOST_LANDMARKS)
+    if design.memory is not None:
+        automatic = min(automatic, max(1, math.isqrt(design.memory // (32 * MATRICES))))
+    return int(min(sizes.rows, design.n_basis or automatic))
+
+
+def _preconditioner_rows(rows: int, m: int) -> int:
+    """A larger sample saves passes, which pays when there are many rows."""
+    return int(np.clip(rows // 16, 3 * m, 12 * m))
+
+
+def _one_pass_is_cheaper(rows: int, m: int, targets: int) -> bool:
+    summing = 2 * m  # flops for each entry of K
+    passes = USUAL_PASSES * (FLOPS_PER_ENTRY + 4 * targets)
+    return rows * summing <= rows * passes + _preconditioner_rows(rows, m) * summing
+
+
+def cost(sizes: Sizes, design: Design, memory: float) -> Cost:
+    m, data_bytes = landmarks(sizes, design), sizes.rows * sizes.row_bytes
+    direct = _one_pass_is_cheaper(sizes.rows, m, sizes.targets)
+    streaming = BLOCK_COPIES * min(BLOCK_BYTES, data_bytes, memory / BLOCK_COPIES / 2)
+    return Cost(
+        partitions=math.ceil(data_bytes / BLOCK_BYTES),
+        passes=2 if direct else 1 + USUAL_PASSES,
+        task_bytes=8 * m * (MATRICES * m + 2 * BATCH_ROWS) + streaming,
+        scratch_bytes=0,
+        model_bytes=8 * m * (2 * sizes.features + sizes.targets + 1),
+        entries_per_prediction=m,
+        largest_need=f"A basis of {m:,} landmarks",
+        remedy=f"Use n_basis={max(1, math.isqrt(int(memory) // (16 * MATRICES)))} or fewer",
+        decided_at_fit=() if direct else ("passes",),
+        held_bytes=0 if direct else data_bytes,
+    )
+
+
+def sample_rows(sizes: Sizes, design: Design) -> int:
+    return _preconditioner_rows(sizes.rows, landmarks(sizes, design)) + 2000
+
+
+class _Solved(NamedTuple):
+    weights: Matrix | None  # None if the solver did not converge
+    passes: int
+    jitter: float = 0.0
+
+
+def fit(job: Job, kernel: Kernel, lam: float) -> Fit:
+    survey = job.data.survey
+    m = landmarks(replace(job.sizes, rows=survey.size), job.design)
+    basis = Basis.spanning(kernel, survey.sample.X[:m], NEGLIGIBLE * lam)
+    solved = _Solved(None, 0)
+    if not _one_pass_is_cheaper(survey.size, basis.size, survey.sample.y.shape[1]):
+        solved = _iterate(job, basis, lam)
+    solver = "conjugate gradients"
+    if solved.weights is None:  # summing the whole matrix cannot fail to converge
+        direct, solver = _sum_directly(job, basis, lam), "direct"
+        solved = direct._replace(passes=solved.passes + 1)
+    assert solved.weights is not None
+    function, noise = basis.function(solved.weights), survey.size * lam
+    model = SampledSpread.of(function, kernel, survey.sample.take(slice(m)), lam, noise)
+    calibration = calibrate_in_sample(model, kernel, survey.sample, m, basis.size / survey.size)
+    details = {"n_basis": basis.size, "solver": solver}
+    return Fit(model, *calibration, solved.passes, solved.jitter, details)
+
+
+def _sum(parts: list[Any]) -> Any:
+    if isinstance(parts[0], tuple):
+        return tuple(map(sum, zip(*parts, strict=True)))
+    return sum(parts)
+
+
+def _normal_equations(block: Block, basis: Basis) -> tuple[Matrix, Matrix]:
+    return basis.normal_equations(block)
+
+
+def _sum_directly(job: Job, basis: Basis, lam: float) -> _Solved:
+    sums = tree_reduce(_sum, job.data.rows.map(_normal_equations, shared(basis)), fan_in=2)
+    ((hessian, moment),) = job.resources.compute("Summing", sums)
+    weights, jitter = solve_normal_equations(hessian, moment, job.data.survey.weight * lam)
+    return _Solved(weights, 1, jitter)
+
+
+def _iterate(job: Job, basis: Basis, lam: float) -> _Solved:
+    survey, resources = job.data.survey, job.resources
+    units = Units.of(survey)
+    spread = units.spread
+    sample = survey.sample.take(slice(_preconditioner_rows(survey.size, basis.size)))
+    sample = replace(units, weight=sample.w.sum())(sample)
+    probes = survey.sample.take(slice(-256, None))
+
+    single = isinstance(basis.kernel, RadialKernel) and _rounding(basis, probes.X) <= lam
+    hessian, moment = basis.in_precision(np.float32 if single else float).normal_equations(sample)
+    factor, _ = factor_with_jitter(hessian.copy, lam)
+    del hessian
+    start = solve_factored(factor, moment)
+    first = basis.function(start)
+    guess = first.predict(probes.X)
+    misfit = np.sqrt(np.average((guess - probes.y / spread) ** 2, axis=0, weights=probes.w))
+    signal = np.sqrt(survey.moments.variance) / spread
+    tolerance = np.maximum(np.minimum(TOLERANCE * signal, RESIDUAL_TOLERANCE * misfit), 1e-7)
+    single = single and _single_precision_suffices(first, probes.X, guess, tolerance)
+
+    rows = job.data.rows.then(units)
+    if resources.can_hold(survey.size * job.sizes.row_bytes):
+        rows = rows.held(resources)
+    gradient = partial(_gradient, job, rows, basis, lam, np.float32 if single else np.float64)
+    solution = conjugate_gradients(
+        partial(gradient, with_targets=False),
+        partial(solve_factored, factor),
+        -gradient(start, with_targets=True),
+        tolerance**2,
+        MOST_PASSES,
+    )
+    weights = (start + solution.value) * spread if solution.converged else None
+    return _Solved(weights, solution.steps + 1)
+
+
+def _rounding(basis: Basis, X: Matrix) -> float:
+    """The variance that single precision adds to the worst feature. It acts like more lam."""
+    error = basis.in_precision(np.float32).features(X) - basis.features(X)
+    return 10 * float(np.mean(error**2, axis=0).max())
+
+
+def _single_precision_suffices(
+    function: Expansion, X: Matrix, exact: Matrix, tolerance: Vector
+) -> bool:
+    values = function.kernel.matrix(X, function.centres, np.float32)
+    error = values @ function.coefficients.astype(np.float32) - exact
+    return bool((np.sqrt(np.mean(error**2, axis=0)) <= tolerance).all())
+
+
+def _gradient(
+    job: Job, rows: Rows, basis: Basis, lam: float, dtype: type, weights: Matrix, with_targets: bool
+) -> Matrix:
+    """One pass, for ``Φᵀ diag(w) (Φ weights - y) + lam weights``."""
+    products = rows.map(_block_gradient, shared(basis.function(weights)), dtype, with_targets)
+    (total,) = job.resources.compute("Refining", tree_reduce(_sum, products))
+    return basis.whiten(total) + lam * weights
+
+
+def _block_gradient(block: Block, function: Expansion, dtype: type, with_targets: bool) -> Matrix:
+    block = block if with_targets else block.with_targets(np.zeros_like(block.y))
+    return function.kernel.gradient(block, function.centres, function.coefficients, dtype)

@@ -1,0 +1,167 @@
+"""Exact fits on overlapping cells, blended into a continuous surface.
+
+Everything here takes rows that the kernel has already scaled.
+"""
+
+import itertools
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial import cKDTree
+
+from . import loops
+from .arrays import Block, Indices, Matrix, Vector
+from .centres import CellShape, cut_into_cells, grouped, nearest, search_tree
+from .compiler import compiled
+from .kernels import RadialKernel
+from .record import Record
+from .ridge import factor_kernel, solve_groups
+from .spread import unexplained
+
+TIE_SHARE = 0.25  # centres whose squared distance is within this share of the nearest's are tied
+
+
+class Blend(NamedTuple):
+    """Pairs of a query and a cell, sorted by cell, with weights that sum to one for each query."""
+
+    cells: Indices
+    bounds: Indices
+    queries: Indices
+    weights: Vector
+
+
+@dataclass(frozen=True, eq=False)
+class Patchwork(Record):
+    """Rows, each with its own ridge, and the cells that they belong to."""
+
+    kernel: RadialKernel
+    rows: Matrix
+    ridge: Vector
+    centres: Matrix
+    members: Indices
+    bounds: Indices
+    blended: int  # the number of cells that a prediction uses
+
+    @classmethod
+    def of(
+        cls,
+        kernel: RadialKernel,
+        block: Block,
+        ridge: float,
+        shape: CellShape,
+        seed: int,
+        threads: int = 1,
+    ) -> "Patchwork":
+        centres, members, bounds = cut_into_cells(block.X, shape, seed, threads)
+        cells = centres, members.astype(np.int32), bounds, shape.blend
+        return cls(kernel.for_scaled_rows(), block.X, ridge / block.w, *cells)
+
+    def share(self, part: int, parts: int) -> Indices:
+        """The cells in one of several runs of about equal work."""
+        work = np.cumsum((np.diff(self.bounds) + 50.0) ** 3)
+        return np.flatnonzero(np.ceil(work / work[-1] * parts) == part + 1)
+
+    def solve(self, y: Matrix, cells: Indices) -> tuple[Matrix, float]:
+        """The coefficients of these cells' members, and the jitter added."""
+        members = self.members[self.places(cells)].astype(np.intp)
+        bounds = np.concatenate([[0], np.diff(self.bounds)[cells].cumsum()])
+        return solve_groups(self.kernel, self.rows, y, self.ridge, members, bounds)
+
+    def places(self, cells: Indices) -> Indices:
+        """Where these cells' members are among all members."""
+        sizes = np.diff(self.bounds)[cells]
+        return np.arange(sizes.sum()) + np.repeat(self.bounds[cells + 1] - sizes.cumsum(), sizes)
+
+    def predict(self, X: Matrix, coefficients: Matrix) -> Matrix:
+        blend = self.blend(X, self.blended)
+        cells = self.rows, self.members, self.bounds, np.ascontiguousarray(coefficients)
+        return _blended_products(X, *blend, *cells, self.kernel.formula.profile)
+
+    def variance(self, X: Matrix) -> Vector:
+        """The nearest cell's posterior variance. Its factor is made again, not stored."""
+        blend, out = self.blend(X, 1), np.zeros(len(X))
+        for cell, span in zip(blend.cells, itertools.pairwise(blend.bounds), strict=True):
+            members = self.members[self.bounds[cell] : self.bounds[cell + 1]]
+            rows, queries = self.rows[members], blend.queries[slice(*span)]
+            factor, _ = factor_kernel(self.kernel, rows, self.ridge[members])
+            variance = unexplained(self.kernel, rows, factor, X[queries])
+            out[queries] += blend.weights[slice(*span)] * variance
+        return out
+
+    def blend(self, X: Matrix, overlap: int) -> Blend:
+        """Weights ``(1/d - 1/R)²`` for the centres within ``R`` of each query.
+
+        ``R`` is the distance to the first centre beyond the ``overlap`` nearest. Where that ties with the
+        nearest, all weights would vanish and the surface would jump, so ``R`` keeps a margin.
+        """
+        X, count = X.clip(-1e100, 1e100), len(self.centres)
+        pending, wanted, found = np.arange(len(X)), overlap + 1, []
+        while len(pending):
+            distances, cells = nearest(self._tree, X[pending], wanted)
+            closest = distances[:, :1]
+            margin = np.minimum(TIE_SHARE * closest**2, self._largest_margin)
+            radius = np.maximum(distances[:, [overlap]], np.sqrt(closest**2 + margin))
+            settled = distances[:, -1] >= radius[:, 0]
+            distances, radius = np.minimum(distances, 1e150) + 1e-150, radius + 1e-150
+            weights = (np.maximum(1 - distances / radius, 0) * distances[:, :1] / distances) ** 2
+            weights[:, 0] += 1e-300  # so far away that rounding ties all centres
+            weights /= weights.sum(axis=1, keepdims=True)
+            used = (weights > 0) & settled[:, None] & (cells < count)
+            found.append((pending[used.nonzero()[0]], cells[used], weights[used]))
+            pending, wanted = pending[~settled], min(4 * wanted, count + 1)
+        queries, cells, weights = map(np.concatenate, zip(*found, strict=True))
+        order, bounds = grouped(cells, count)
+        touched = np.flatnonzero(np.diff(bounds))
+        return Blend(touched, np.append(bounds[touched], len(order)), queries[order], weights[order])
+
+    @cached_property
+    def _tree(self) -> cKDTree:
+        return search_tree(self.centres)
+
+    @cached_property
+    def _largest_margin(self) -> float:
+        """Bounds the number of tied cells far from the data."""
+        return TIE_SHARE * float(np.median(nearest(self._tree, self.centres, 2)[0][:, 1] ** 2))
+
+
+def predict_from_neighbours(
+    kernel: RadialKernel, rows: Block, ridge: float, X: Matrix, neighbours: Indices
+) -> Matrix:
+    """Predict each query from an exact fit of its own, to the rows that ``neighbours`` lists."""
+    each, members = np.arange(len(X) + 1), neighbours.ravel()
+    bounds, origin = each * neighbours.shape[1], rows.X[0]
+    coefficients, _ = solve_groups(kernel, rows.X, rows.y, ridge / rows.w, members, bounds)
+    blend = Blend(each[:-1], each, each[:-1], np.ones(len(X)))
+    cells = kernel.scale(rows.X, origin), members.astype(np.int32), bounds, coefficients
+    return _blended_products(kernel.scale(X, origin), *blend, *cells, kernel.formula.profile)
+
+
+@compiled
+def _blended_products(
+    X: Matrix,
+    cells: Indices,
+    spans: Indices,
+    queries: Indices,
+    weights: Vector,
+    rows: Matrix,
+    members: Indices,
+    bounds: Indices,
+    coefficients: Matrix,
+    profile: loops.Profile,
+) -> Matrix:
+    out = np.zeros((len(X), coefficients.shape[1]))
+    for number, cell in enumerate(cells):
+        first, own = spans[number], members[bounds[cell] : bounds[cell + 1]]
+        origin = rows[own[len(own) // 2]]
+        values = loops.product(
+            loops.gathered(X, queries[first : spans[number + 1]], origin),
+            loops.gathered(rows, own, origin),
+            coefficients[bounds[cell] : bounds[cell + 1]],
+            profile,
+        )
+        for i in range(len(values)):
+            for t in range(out.shape[1]):
+                out[queries[first + i], t] += weights[first + i] * values[i, t]
+    return out

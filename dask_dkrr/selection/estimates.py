@@ -1,0 +1,72 @@
+"""From rows in standard units to the likeliest widths and noise of each candidate kernel."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..numerics.arrays import Block, Matrix
+from ..numerics.kernels import RadialKernel
+from . import neighbourhoods
+from .widths import Estimate, Likelihood
+
+NEIGHBOURHOODS, NEIGHBOURHOOD_ROWS = 16, 150
+LARGE_NEIGHBOURHOOD_ROWS = 300
+WHOLE_ROWS = 400  # up to here, the likelihood is that of all rows
+DIFFUSE = 0.25  # effective parameters for each row, below which noise hides the local detail
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """An estimate, and the neighbourhoods that it was fitted to."""
+
+    estimate: Estimate
+    neighbourhoods: Sequence[Block]
+    diffuse: bool
+
+
+def first_guess(likelihood: Likelihood, start: Estimate, sample: Block) -> Estimate:
+    """Widths from rows spread over all the data. They say which rows are near each other."""
+    return likelihood.maximise(start, neighbourhoods.at_random(sample, 4, 200), steps=12)
+
+
+def zoom_in(
+    likelihood: Likelihood, guess: Estimate, sample: Block, dense: Block, anchors: Matrix
+) -> Fitted:
+    """Fit to neighbourhoods in the ``dense`` rows; if these show little but noise, to wider ones."""
+    if dense.size <= WHOLE_ROWS:
+        return Fitted(likelihood.maximise(guess, [dense], steps=40), [dense], False)
+    count = min(NEIGHBOURHOODS, 2 * dense.size // NEIGHBOURHOOD_ROWS)
+    near = neighbourhoods.around(dense, anchors[:count], guess.kernel.widths, NEIGHBOURHOOD_ROWS)
+    local = likelihood.maximise(guess, near, steps=24)
+    if local.freedom >= DIFFUSE:
+        return Fitted(local, near, False)
+    wide = _at_every_scale(sample, local if local.freedom > guess.freedom / 4 else guess)
+    start = min((likelihood.maximise(each, wide, steps=0) for each in (guess, local)), key=_loss)
+    return Fitted(likelihood.maximise(start, wide, steps=20), wide, True)
+
+
+def for_each_kernel(likelihood: Likelihood, fitted: Fitted, names: Sequence[str]) -> list[Estimate]:
+    """Estimates for these kernels, the likeliest first. Each starts from the nearest in smoothness."""
+    found = [fitted.estimate]
+    for name in names:
+        if name != fitted.estimate.kernel.name:
+            start = found[-1] if name == "gaussian" else found[0]
+            start = replace(start, kernel=RadialKernel(name, start.kernel.widths))
+            found.append(likelihood.maximise(start, fitted.neighbourhoods, steps=8))
+    return sorted((estimate for estimate in found if estimate.kernel.name in names), key=_loss)
+
+
+def _at_every_scale(sample: Block, estimate: Estimate) -> list[Block]:
+    """Neighbourhoods in ever thinner samples, down to plain random rows."""
+    size, count = LARGE_NEIGHBOURHOOD_ROWS, min(10, max(1, sample.size // LARGE_NEIGHBOURHOOD_ROWS))
+    found, unused = [], sample
+    for rows in np.geomspace(size, max(size, sample.size / 2), count).astype(int):
+        thinned = unused.take(slice(rows))
+        found += neighbourhoods.around(thinned, thinned.X[:1], estimate.kernel.widths, size)
+        unused = unused.take(~np.isin(unused.position, found[-1].position))
+    return found
+
+
+def _loss(estimate: Estimate) -> float:
+    return estimate.loss

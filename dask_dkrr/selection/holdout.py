@@ -1,0 +1,70 @@
+"""Rows to hold out: random ones, and whole regions."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..numerics.arrays import Block, Indices, Matrix, Vector, concatenate
+from ..numerics.centres import is_thin, nearest, search_tree
+from ..numerics.hashing import Purpose, row_keys, salt
+from .neighbourhoods import patch_cores
+
+RANDOM_SHARE, MOST_RANDOM_ROWS = 0.15, 3000
+REGIONS, HELD_REGIONS, MOST_REGION_ROWS = 150, 10, 1500
+FEWEST_REGION_ROWS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """Rows to fit, and held-out rows by the kind of validation.
+
+    The first ``uniform`` training rows are a random sample; any others come from dense patches.
+    """
+
+    training: Block
+    held: dict[str, Block]
+    uniform: int
+
+    def thinned(self) -> "Split":
+        return replace(self, training=self.training.take(slice(self.uniform)))
+
+
+def split(sample: Block, patches: Block | None, widths: Vector, seed: int) -> Split:
+    """Split rows in standard units. Both choices go by the features, so duplicates stay together.
+
+    With patches, random rows come from well inside them, where the data has its true density.
+    """
+    rows, eligible = sample, np.ones(sample.size, bool)
+    if patches is not None:
+        rows = concatenate([sample, patches.take(~np.isin(patches.position, sample.position))])
+        eligible = np.isin(rows.position, patches.position[patch_cores(patches, sample, widths)])
+    fractions = row_keys(rows.X, salt(seed, Purpose.HOLD_OUT)) / 2.0**64
+    in_region = _in_held_regions(rows.X / widths, sample.X / widths)
+    eligible &= ~in_region
+    at_random = eligible & (fractions < min(RANDOM_SHARE, MOST_RANDOM_ROWS / max(eligible.sum(), 1)))
+    kept = ~(at_random | in_region)
+    if not kept[: sample.size].any():
+        return Split(rows, {}, sample.size)
+    random_order = np.argsort(fractions[at_random], kind="stable")
+    held = {
+        "random": rows.take(at_random).take(random_order),
+        "blocks": sample.take(in_region[: sample.size]).take(slice(MOST_REGION_ROWS)),
+    }
+    held = {kind: block for kind, block in held.items() if block.size}
+    return Split(rows.take(kept), held, int(kept[: sample.size].sum()))
+
+
+def has_regions(sample: Block, widths: Vector) -> bool:
+    """Whether the rows have few enough dimensions for gaps to differ from missing rows."""
+    return is_thin(sample.X[:8192] / widths)
+
+
+def _in_held_regions(Z: Matrix, sample: Matrix) -> Indices:
+    """Regions are the Voronoi cells of the sample's first rows, which are in random order."""
+    count = min(REGIONS, len(sample) // FEWEST_REGION_ROWS)
+    held = count * HELD_REGIONS // REGIONS
+    if not held:
+        return np.zeros(len(Z), bool)
+    # The shift keeps rows of a grid off the borders, where rounding would decide their side.
+    seeds = sample[:count] + 1e-6 * sample.std(axis=0) * np.random.default_rng(0).normal(size=(count, Z.shape[1]))
+    return nearest(search_tree(seeds), Z, 1)[1][:, 0] >= count - held

@@ -1,0 +1,91 @@
+"""Quick estimates of held-out error, by which kernels, widths and noise are compared.
+
+A judge maps an estimate to a loss for each of its held-out rows, always the same rows.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..methods.interface import Design
+from ..methods.local import LocalSolver
+from ..numerics import lapack
+from ..numerics.arrays import Block, Matrix, Vector
+from ..numerics.basis import Basis
+from ..numerics.centres import nearest, search_tree
+from ..numerics.kernels import Kernel, RadialKernel
+from ..numerics.patchwork import predict_from_neighbours
+from ..numerics.ridge import factor_kernel, solve_factored
+
+PROBES = 1200
+NEIGHBOURS = 48
+MOST_PARTITION_ROWS = 2000
+AVERAGED_ROWS = 4000
+
+Judge = Callable[[Kernel, float], Vector]
+
+
+def losses(residuals: Matrix, w: Vector) -> Vector:
+    return w * np.mean(residuals**2, axis=1)
+
+
+def leave_one_out(kernel: Kernel, noise: float, rows: Block) -> tuple[Matrix, Vector]:
+    """Each row's residual, and its variance, when it is predicted from all the others."""
+    inverse, _ = factor_kernel(kernel, rows.X, noise / rows.w)
+    alpha = solve_factored(inverse, rows.y)
+    lapack.invert(inverse)
+    variance = 1 / inverse.diagonal()
+    return alpha * variance[:, None], variance
+
+
+def by_leave_one_out(rows: Block) -> Judge:
+    return lambda kernel, noise: losses(leave_one_out(kernel, noise, rows)[0], rows.w)
+
+
+def by_neighbours(training: Block, held: Block, widths: Vector, threads: int) -> Judge:
+    """Predicts each held-out row from an exact fit to the rows nearest to it."""
+    held, count = held.take(slice(PROBES)), min(NEIGHBOURS, training.size)
+    neighbours = nearest(search_tree(training.X / widths), held.X / widths, count, threads)[1]
+    used, members = np.unique(neighbours, return_inverse=True)
+    rows = training.take(used)
+
+    def judge(kernel: Kernel, noise: float) -> Vector:
+        assert isinstance(kernel, RadialKernel)
+        guess = predict_from_neighbours(kernel, rows, noise, held.X, members.reshape(-1, count))
+        return losses(guess - held.y, held.w)
+
+    return judge
+
+
+@dataclass(frozen=True, eq=False)
+class ByAveraging:
+    """Fits a few partitions of the real size, and extrapolates to the real number of them."""
+
+    training: Block
+    held: Block
+    size: int
+    unlabeled: int
+    partitions: int
+    design: Design
+
+    def __call__(self, kernel: Kernel, noise: float) -> Vector:
+        design = self.design
+        held, total = self.held.take(slice(PROBES)), min(self.partitions, self.training.size)
+        most = MOST_PARTITION_ROWS if design.p == 2 else MOST_PARTITION_ROWS // 4
+        rows = max(1, min(most, self.size // total, self.training.size // min(total, 2)))
+        count = min(total, max(2, min(32, AVERAGED_ROWS // (rows + self.unlabeled // total))), self.training.size // rows)
+        basis = Basis.spanning(kernel, self.training.X[: design.n_basis]) if design.n_basis else None
+        solver, bounds = LocalSolver(kernel, noise / self.size, design.p, basis), np.array([0, rows])
+        parts = (self.training.take(slice(i * rows, (i + 1) * rows)) for i in range(count))
+        # Other labelled rows stand in for the unlabelled ones.
+        extra = min(self.unlabeled // total, most)
+        guesses = np.empty((count, *held.y.shape))
+        for i, part in enumerate(parts):
+            stand_ins = self.training.take((-1 - i * extra - np.arange(extra)) % self.training.size)
+            unlabeled = (stand_ins, np.array([0, extra])) if extra else None
+            guesses[i] = solver.average((part, bounds), unlabeled).predict(held.X)
+        loss = losses(guesses.mean(axis=0) - held.y, held.w)
+        if count == 1:
+            return loss
+        return loss - losses(guesses.std(axis=0, ddof=1), held.w) * (1 / count - 1 / total)

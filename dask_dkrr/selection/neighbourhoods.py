@@ -1,0 +1,54 @@
+"""Small groups of nearby rows, on which the likelihood is cheap."""
+
+import numpy as np
+
+from ..data.patches import Anchors
+from ..numerics.arrays import Block, Indices, Matrix, Vector
+from ..numerics.centres import nearest, search_tree
+
+PATCHES, PATCH_ROWS = 48, 1200
+CLOSE_PAIRS = 500
+
+
+def _squared_distances(X: Matrix, point: Vector, widths: Vector) -> Vector:
+    """Rounded, so that ties on grids fall the same way in any units."""
+    return (np.square(X - point) @ widths**-2.0).astype(np.float32)
+
+
+def around(rows: Block, anchors: Matrix, widths: Vector, size: int) -> list[Block]:
+    """The ``size`` rows nearest to each anchor."""
+    if rows.size <= size:
+        return [rows]
+    squared = (_squared_distances(rows.X, point, widths) for point in anchors)
+    return [rows.take(np.sort(np.argpartition(row, size)[:size])) for row in squared]
+
+
+def at_random(sample: Block, count: int, size: int) -> list[Block]:
+    count = max(1, min(count, sample.size // size))
+    return [sample.take(slice(i * size, (i + 1) * size)) for i in range(count)]
+
+
+def patch_anchors(sample: Block, widths: Vector, thinning: float) -> Anchors:
+    """Anchors at the first rows of a sample that holds one row in ``thinning``."""
+    points, rank = sample.X[:PATCHES], min(sample.size - 1, int(2 * PATCH_ROWS / thinning) + 8)
+    squared = [np.partition(_squared_distances(sample.X, x, widths), rank)[rank] for x in points]
+    return Anchors(points, widths, np.sqrt(squared, dtype=float), PATCH_ROWS)
+
+
+def patch_cores(rows: Block, sample: Block, widths: Vector) -> Indices:
+    """Whether each row lies well inside a patch."""
+    core = np.zeros(rows.size, bool)
+    for point in sample.X[:PATCHES]:
+        squared = _squared_distances(rows.X, point, widths)
+        rank = min(PATCH_ROWS // 2, rows.size - 1)
+        core |= squared <= np.partition(squared, rank)[rank]
+    return core
+
+
+def closest_pair_variance(sample: Block, widths: Vector) -> float:
+    """Half the mean squared difference between the closest pairs of rows: noise, at most."""
+    Z = sample.X / widths
+    distances, found = nearest(search_tree(Z), Z[: 2**14], 2)
+    closest = np.argsort(distances[:, 1], kind="stable")[:CLOSE_PAIRS]
+    a, b = sample.take(found[closest, 0]), sample.take(found[closest, 1])
+    return float(np.mean((a.y - b.y) ** 2 / (1 / a.w + 1 / b.w)[:, None]))

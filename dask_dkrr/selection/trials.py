@@ -1,0 +1,79 @@
+"""Running a real method on the rows that tuning holds in memory."""
+
+import itertools
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..data.survey import survey
+from ..execution.resources import Resources
+from ..execution.tasks import identity
+from ..methods import METHODS
+from ..methods.interface import Job, Source
+from ..numerics.arrays import Block, Matrix, Vector, even_bounds
+from ..numerics.kernels import Kernel
+from ..numerics.record import Record
+from ..storage.workspace import Workspace
+from .holdout import Split
+from .judges import leave_one_out, losses
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut(Record):
+    """Targets of held-out rows, their predictions and the standard deviations of those."""
+
+    observed: Matrix
+    predicted: Matrix
+    deviation: Matrix
+
+    def placed(self, targets: tuple[int, ...], intercept: Vector, count: int) -> "HeldOut":
+        """With the intercept added back, as these columns of ``count``; the others are NaN."""
+        arrays = np.full((3, len(self.observed), count), np.nan)
+        arrays[..., targets] = self.observed + intercept, self.predicted + intercept, self.deviation
+        return HeldOut(*arrays)
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """Residuals on each kind of held-out rows, and the relative variance at the random ones."""
+
+    held: dict[str, Block]
+    residuals: dict[str, Matrix]
+    variance: Vector | None
+    noise: float
+
+    def losses(self, kind: str) -> Vector:
+        return losses(self.residuals[kind], self.held[kind].w)
+
+    def left_one_out(self, kernel: Kernel, noise: float, rows: Block) -> "Trial":
+        """An exact fit can hold out every row in turn, instead of a few at random."""
+        residuals, variance = leave_one_out(kernel, noise, rows)
+        variance += noise * (1 - 1 / rows.w)  # that of a row of average weight
+        return Trial(self.held | {"random": rows}, self.residuals | {"random": residuals}, variance, noise)
+
+    def errors(self) -> dict[str, Vector]:
+        """The root mean square of each target's residuals."""
+        return {
+            kind: np.sqrt(np.average(residuals**2, axis=0, weights=self.held[kind].w))
+            for kind, residuals in self.residuals.items()
+        }
+
+
+class _InMemory(Workspace):
+    def spills(self, nbytes: float) -> bool:
+        return False
+
+
+def run_trial(job: Job, split: Split, method: str, kernel: Kernel, lam: float) -> Trial:
+    block, resources = split.training, Resources.here()
+    pieces = itertools.pairwise(even_bounds(block.size, resources.threads))
+    sources = [(identity, (block.take(slice(*piece)),)) for piece in pieces]
+    source = replace(job.data.rows, sources=sources, steps=())
+    sample_rows = METHODS[method].sample_rows(job.sizes, job.design)
+    (found,) = resources.compute("Tuning", survey(source, sample_rows, job.design.seed))
+    sizes = replace(job.sizes, rows=block.size, shuffled=False, unlabeled=0)
+    small = Job(Source(source, found), sizes, job.design, _InMemory(None, 0), resources)
+    model = METHODS[method].fit(small, kernel, lam).model
+    residuals = {kind: held.y - model.predict(held.X) for kind, held in split.held.items()}
+    variance = model.variance(split.held["random"].X) if "random" in split.held else None
+    return Trial(split.held, residuals, variance, model.noise)

@@ -1,0 +1,76 @@
+"""A width for each feature, and the noise, by L-BFGS on the likelihood of neighbourhoods."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.optimize import minimize
+
+from ..numerics.arrays import Block, Indices, Vector
+from ..numerics.kernels import RadialKernel
+from ..numerics.likelihood import Evidence, evidence
+
+Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
+
+LOG_WIDTHS = (-16.0, 7.0)  # in units of the feature's spread
+LOG_NOISE = (-23.0, 9.0)
+PRIOR_SPREAD = 2.0  # of log widths about their start: holds those that the rows say nothing about
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """``noise`` is relative to the kernel's amplitude: it is lam times the number of rows."""
+
+    kernel: RadialKernel
+    noise: float
+    amplitude: float = 1.0
+    freedom: float = 0.0  # effective parameters for each row of a neighbourhood
+    loss: float = np.inf  # minus the log likelihood of a row
+
+    def scaled(self, widths: float = 1.0, noise: float = 1.0) -> "Estimate":
+        kernel = self.kernel if widths == 1 else replace(self.kernel, widths=self.kernel.widths * widths)
+        return replace(self, kernel=kernel, noise=self.noise * noise)
+
+
+@dataclass(frozen=True, eq=False)
+class Likelihood:
+    """Fits estimates to standardised rows. Widths or noise that are not free keep their start."""
+
+    owners: Indices
+    free_widths: bool
+    free_noise: bool
+    map: Map
+
+    def maximise(self, start: Estimate, neighbourhoods: Sequence[Block], steps: int) -> Estimate:
+        rows = sum(block.size for block in neighbourhoods)
+        first = np.unique(self.owners, return_index=True)[1]
+        origin = np.log([*start.kernel.widths[first].clip(max=1e100), start.noise])
+        free = np.array([self.free_widths] * len(first) + [self.free_noise])
+        seen = []
+
+        def objective(shift: Vector) -> tuple[float, Vector]:
+            point = origin.copy()
+            point[free] += shift
+            kernel = replace(start.kernel, widths=np.exp(point[self.owners]))
+            parts = self.map(partial(evidence, kernel, np.exp(point[-1])), neighbourhoods)
+            total = Evidence(*map(sum, zip(*parts, strict=True)))
+            amplitude = total.energy / rows + 1e-12
+            loss = np.log(amplitude) + total.log_determinant / rows
+            slopes = (total.energy_slopes / amplitude + total.determinant_slopes) / rows
+            slopes = np.append(np.bincount(self.owners, slopes[:-1]), slopes[-1])
+            pull = np.append((point - origin)[:-1], 0) / PRIOR_SPREAD**2 / rows
+            freedom = 1 - total.determinant_slopes[-1] / rows
+            seen.append(Estimate(kernel, float(np.exp(point[-1])), amplitude, freedom, loss / 2))
+            return loss + pull @ (point - origin), (slopes + 2 * pull)[free]
+
+        limits = np.array([LOG_WIDTHS] * len(first) + [LOG_NOISE]) - origin[:, None]
+        limits = np.column_stack([limits[:, 0].clip(max=0), limits[:, 1].clip(min=0)])
+        if free.any() and steps:
+            options = {"maxfun": steps, "maxiter": steps, "ftol": 0, "gtol": 1 / rows, "maxcor": 30}
+            initial = np.zeros(free.sum())
+            minimize(objective, initial, jac=True, method="L-BFGS-B", bounds=limits[free], options=options)
+        else:
+            objective(np.zeros(free.sum()))
+        return min(seen, key=lambda estimate: estimate.loss)

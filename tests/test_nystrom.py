@@ -1,0 +1,108 @@
+import dask
+import dask.array as da
+import numpy as np
+import oracle
+import pytest
+
+from dask_dkrr import DKRR, load
+from dask_dkrr.execution.resources import Resources
+from dask_dkrr.methods import nystrom
+
+
+def problem(n, d=4, targets=()):
+    rng = np.random.default_rng(n)
+    X = rng.uniform(-1, 1, (n + 200, d))
+    y = np.sin(3 * X @ rng.normal(size=(d, *targets)) / 2) + 0.1 * rng.normal(size=(n + 200, *targets))
+    return X[:n], y[:n] + 5, X[n:], rng.uniform(0.2, 3, n)
+
+
+def dense(model, X, y, queries, w=None):
+    """The dense solution on the landmarks that the model drew."""
+    landmarks = model._fitted.predictor.components[0].model.centres
+    assert len(landmarks) == model.n_basis
+    assert {*map(bytes, landmarks)} <= {*map(bytes, X)}
+    settings = model.kernel, model.sigma, model.lam
+    return oracle.on_landmarks(X, y, queries, landmarks, *settings, w, intercept=True)
+
+
+def estimator(**settings):
+    defaults = {"kernel": "matern32", "sigma": 1.0, "lam": 1e-6, "n_basis": 400}
+    return DKRR("nystrom", **defaults | settings)
+
+
+@pytest.mark.parametrize("kernel", oracle.KERNELS)
+@pytest.mark.parametrize(
+    ("n_basis", "solver", "tolerance"), [(80, "direct", 1e-6), (400, "conjugate gradients", 2e-3)]
+)
+def test_matches_the_dense_solution(kernel, n_basis, solver, tolerance):
+    X, y, queries, w = problem(8000, targets=(2,))
+    model = estimator(kernel=kernel, sigma=[0.8, 1, 1.2, 0.9], n_basis=n_basis).fit(X, y, w)
+    assert model.report_["solver"] == solver
+    assert (model.report_["passes"] == 2) == (solver == "direct")
+    error = model.predict(queries) - dense(model, X, y, queries, w)
+    assert np.sqrt(np.mean(error**2)) < tolerance
+
+
+@pytest.mark.parametrize("targets", [(), (7,)])
+def test_tiny_lam_and_no_noise_keep_their_precision(targets):
+    X, _, queries, _ = problem(8000)
+    mix = np.random.default_rng(0).normal(size=(4, *targets)) / 2
+    model = estimator(kernel="gaussian", sigma=1.5, lam=1e-13).fit(X + 1.7e6, np.sin(X @ mix))
+    assert np.sqrt(np.mean((model.predict(queries + 1.7e6) - np.sin(queries @ mix)) ** 2)) < 1e-4
+
+
+def test_a_callable_kernel_matches_the_dense_solution():
+    X, y, queries, _ = problem(6000)
+    model = estimator(kernel=lambda A, B: oracle.kernel_matrix(A, B, "matern12", 2), sigma="auto")
+    model.fit(X, y)
+    np.testing.assert_allclose(model.predict(queries), dense(model, X, y, queries), atol=5e-3)
+
+
+def test_every_row_a_landmark_is_the_exact_fit():
+    X, y, queries, _ = problem(300)
+    expected = oracle.exact(X, y, queries, "matern32", 1, 1e-6, intercept=True)
+    np.testing.assert_allclose(estimator().fit(X, y).predict(queries), expected, atol=1e-6)
+
+
+def test_an_unconverged_solve_is_replaced_by_the_direct_one(monkeypatch):
+    monkeypatch.setattr(nystrom, "MOST_PASSES", 1)
+    X, y, queries, _ = problem(8000)
+    model = estimator().fit(X, y)
+    assert (model.report_["solver"], model.report_["passes"]) == ("direct", 4)
+    np.testing.assert_allclose(model.predict(queries), dense(model, X, y, queries), atol=1e-6)
+
+
+@pytest.mark.parametrize("room", [True, False])
+def test_blocks_are_reread_only_if_they_do_not_fit(monkeypatch, room):
+    monkeypatch.setattr(Resources, "can_hold", lambda *_: room)
+    X, y, _, _ = problem(8000)
+    reads = []
+    lazy = da.from_array(X, -1).map_blocks(lambda block: reads.append(1) or block, meta=X[:0])
+    model = estimator().fit(lazy, y)
+    assert len(reads) == (2 if room else model.report_["passes"])
+
+
+def test_workers_and_chunks_do_not_change_the_fit(client):
+    X, y, queries, _ = problem(8000)
+    spread_out = estimator().fit(da.from_array(X, (700, 2)), da.from_array(y, 3000))
+    with dask.config.set(scheduler="sync"):
+        local = estimator().fit(X, y)
+    np.testing.assert_allclose(spread_out.predict(queries), local.predict(queries), atol=2e-3)
+
+
+def test_deviation_is_calibrated_grows_outside_and_survives_saving(tmp_path):
+    X, y, _, _ = problem(12000, d=2)
+    estimator(lam=1e-5).fit(X[:9000], y[:9000]).save(tmp_path / "model")
+    model = load(tmp_path / "model")
+    guess, deviation = model.predict(X[9000:], return_std=True)
+    assert 0.93 < np.mean(abs(guess - y[9000:]) < 1.96 * deviation) < 0.97
+    assert model.noise_ == pytest.approx(0.1, rel=0.1)
+    far, far_deviation = model.predict(np.full((1, 2), 50.0), return_std=True)
+    assert far == pytest.approx(y[:9000].mean())
+    assert far_deviation > 2 * deviation.mean()
+
+
+def test_too_many_landmarks_for_memory_are_refused(no_compute):
+    X = da.zeros((10**9, 3))
+    with no_compute(), pytest.raises(MemoryError, match=r"50,000 landmarks.*n_basis="):
+        estimator(n_basis=50_000, memory="2GB").fit(X, X[:, 0])
