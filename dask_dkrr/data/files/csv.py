@@ -128,7 +128,8 @@ class Csv(Source):
         )
         # Under a title, decimal commas can outnumber the semicolons and pass for the delimiter.
         halved = (
-            f"SELECT avg(regexp_matches(concat(c0, ',', c1), {quoted(HALVED)})::INT) FROM lines"
+            f"SELECT avg(regexp_matches(concat(c0, ',', c1), {quoted(HALVED)})::INT) "
+            f"FROM (FROM lines LIMIT {PREVIEW_ROWS})"
         )
         if not delimiter and (first_row(self._database, halved)[0] or 0) > 1 / 3:
             return self._load(";")
@@ -137,7 +138,7 @@ class Csv(Source):
     def _find_table(self, width: int) -> dict[str, str]:
         """Make the table ``cells`` of the data rows, and give each name its column."""
         keys = [f"c{j}" for j in range(width)]
-        filled = f"trim(concat({', '.join(keys)}), E' \\t') != ''"
+        filled = f"regexp_matches(concat({', '.join(keys)}), '\\S')"
         preview = self._database.sql(f"SELECT rowid, * FROM lines WHERE {filled}")
         start, header = self._header(preview.limit(PREVIEW_ROWS).fetchall())
         last = max(j for j, name in enumerate(header) if name)
@@ -180,9 +181,10 @@ class Csv(Source):
         line = f"concat_ws({quoted(self.delimiter)}, {', '.join(keys + spare)})"
         several = quoted(rf"\n([^\n]*[{self.delimiter}]){{{min(max(len(keys) - 1, 1), 99)}}}")
         faults = {
-            " OR ".join(f"regexp_matches({key}, {several})" for key in keys): (
-                "has a quote that takes in the rows below it. Close or remove the quote"
-            ),
+            " OR ".join(
+                f"CASE WHEN contains({key}, chr(10)) THEN regexp_matches({key}, {several}) END"
+                for key in keys
+            ): ("has a quote that takes in the rows below it. Close or remove the quote"),
             f"{keys[-1]} IS NULL": (
                 f"has fewer than the header's {len(keys)} cells. Complete it, or remove it"
             ),
