@@ -10,6 +10,7 @@ import pytest
 import xarray as xr
 import zarr
 from sklearn.metrics import r2_score
+from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from dask_dkrr import DKRR, shuffle_to_zarr
 
@@ -284,3 +285,8 @@ def test_a_shuffled_store_remembers_its_columns_names(tmp_path):
     )
     reversed_model = model().fit(in_pandas(X)[NAMES[::-1]], Y)
     assert_close(reversed_model.predict(store["X"]), exact(queries=store["X"][:]))
+
+
+@parametrize_with_checks([DKRR("average", kernel="gaussian", sigma=3.0, lam=1e-3)])
+def test_scikit_learns_conventions(estimator, check):
+    check(estimator)

@@ -98,9 +98,10 @@ def missing_values(values: Matrix, names: Sequence[str]) -> Matrix | None:
     if finite.all():
         return None
     if (infinite := np.isinf(values)).any():
+        name = names[int(infinite.any(axis=0).argmax())]
         raise ValueError(
-            f"Column {names[int(infinite.any(axis=0).argmax())]!r} contains infinity. Replace it with "
-            "NaN to leave those rows out, or with a finite value."
+            f"Column {name!r} contains infinity. Replace it with NaN to leave those rows out, or "
+            "with a finite value."
         )
     return ~finite
 

@@ -53,9 +53,9 @@ def _survey(block: Block, sampling: tuple[int, np.uint64], place: Place | None) 
     moments, sample = Moments.of(block.y, block.w), _lowest(block, *sampling)
     footprints: dict[int, Footprint | None] = {}  # targets with the same gaps share one
     for gap, lacking in zip(gaps.tolist(), missing.T, strict=True):
-        if gap not in footprints:
-            footprints[gap] = place and place.footprint(block.X[~lacking] if gap else block.X)
-    each = tuple(footprints[gap] for gap in gaps.tolist())
+        if place and gap not in footprints:
+            footprints[gap] = place.footprint(block.X[~lacking] if gap else block.X)
+    each = tuple(footprints.get(gap) for gap in gaps.tolist())
     return Survey(np.array([block.size]), moments, gaps, *extremes(block.X), sample, each)
 
 
