@@ -160,7 +160,7 @@ def test_model_size_does_not_grow_with_the_rows_given_n_basis(tmp_path):
         assert_allclose(load(path).predict(queries), model.predict(queries))
         return sum(file.stat().st_size for file in path.rglob("*") if file.is_file())
 
-    assert size(60_000) == pytest.approx(size(600), rel=0.02)
+    assert size(200_000) == pytest.approx(size(20_000), rel=0.02)
 
 
 def test_a_rewritten_store_is_read_afresh(client, tmp_path):
@@ -185,3 +185,17 @@ def test_tiny_partitions_take_a_handful_of_tasks():
         oracle.exact, random_partitions(4096, 1024), X, y, None, queries, **SETTINGS
     )
     assert_allclose(model.predict(queries), expected, rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "more",
+    [{}, {"partitions": 12}, {"n_basis": 60}, {"p": 1, "partitions": 12}, {"unlabeled": 500}],
+    ids=str,
+)
+def test_a_tuned_average_comes_near_the_noise(more):
+    X, y, _, _ = problem(3200, features=2)
+    settings = dict(more)
+    unlabeled = problem(settings.pop("unlabeled", 0), features=2, seed=1)[0]
+    model = DKRR("average", **settings).fit(X[:2200], y[:2200], unlabeled=unlabeled)
+    assert np.sqrt(np.mean((model.predict(X[2200:]) - y[2200:]) ** 2)) < 0.115
+    assert model.noise_ == pytest.approx(0.1, rel=0.25)

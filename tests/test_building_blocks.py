@@ -148,3 +148,12 @@ def test_shuffling_replaces_nothing_and_leaves_nothing_after_an_error(store):
     with pytest.raises(ValueError, match="rows_per_chunk=0"):
         shuffle_to_zarr(X, y, store.with_name("new.zarr"), 0)
     assert list(store.parent.iterdir()) == [store]
+
+
+@pytest.mark.parametrize("opener", OPENERS.values(), ids=OPENERS)
+def test_a_shuffled_store_remembers_the_names_of_its_columns(opener, tmp_path):
+    X, y, _, _ = problem(60, features=2)
+    frame, path = pd.DataFrame(X, columns=["a", "b"]), tmp_path / "s.zarr"
+    shuffle_to_zarr(frame, y, path)
+    model = average(local_fits(opener(path, "X"), opener(path, "y"), **SETTINGS)).compute()
+    assert_allclose(model.predict(frame[["b", "a"]]), oracle.exact(X, y, X, **SETTINGS), atol=1e-6)

@@ -3,6 +3,7 @@
 import bisect
 import itertools
 import math
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal
@@ -181,7 +182,7 @@ def _memory_remedy(sizes: Sizes, design: Design, memory: float) -> str:
     enough = 1 + bisect.bisect(counts, False, key=lambda m: fits(partitions=m))
     if design.partitions is not None:
         return f'Use partitions={enough} or more, or leave partitions="auto"'
-    budget = format_bytes(int(memory))
+    budget = format_bytes(int(min(memory, sys.maxsize)))
     return f'Use partitions={enough} or more, or set memory="{budget}" to size them for that'
 
 

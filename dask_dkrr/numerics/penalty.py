@@ -10,9 +10,9 @@ import numpy as np
 
 from .arrays import Matrix, Vector
 from .compiler import compiled
-from .ridge import EPSILON
+from .spectrum import Spectrum
 
-BYTES_PER_ENTRY = 40  # the matrix, LAPACK's copy and workspace, and the eigenvectors
+BYTES_PER_ENTRY = 24  # the matrix, LAPACK's workspace, and the eigenvectors
 STEP = 0.2  # in log mu; each eigenvalue shapes the objective over several units of it
 REACH = 40.0  # this far beyond the eigenvalues in log mu, f is the interpolant or zero to rounding
 
@@ -24,27 +24,20 @@ def solve_penalised(
     root = np.sqrt(w / w.sum())[:, None]
     gram *= root
     gram *= root.T
-    values, vectors = _spectrum(gram)
-    loads = vectors.T @ (root * y)
+    spectrum = Spectrum(gram)
+    values, loads = spectrum.values, spectrum.loads(root * y)
     ridges = _ridges(values, loads**2, lam, p)
-    return root * (vectors @ (loads / (values[:, None] + ridges))), ridges
+    return root * spectrum.combine(loads / (values[:, None] + ridges)), ridges
 
 
 def solve_penalised_normal_equations(
     hessian: Matrix, moment: Matrix, lam: float, p: float
 ) -> Matrix:
     """The weights on features ``φ``, from the means of ``φ φᵀ`` (upper triangle) and of ``φ y``."""
-    values, vectors = _spectrum(hessian)
-    loads = vectors.T @ moment
+    spectrum = Spectrum(hessian)
+    values, loads = spectrum.values, spectrum.loads(moment)
     ridges = _ridges(values, loads**2 / values[:, None], lam, p)
-    return vectors @ (loads / (values[:, None] + ridges))
-
-
-def _spectrum(matrix: Matrix) -> tuple[Vector, Matrix]:
-    """Without the directions that are lost in rounding: they would add noise to the norm."""
-    values, vectors = np.linalg.eigh(matrix.T)
-    first = np.searchsorted(values, 10 * EPSILON * max(values[-1], 0), side="right")
-    return values[first:], vectors[:, first:]
+    return spectrum.combine(loads / (values[:, None] + ridges))
 
 
 def _ridges(values: Vector, energies: Matrix, lam: float, p: float) -> Vector:

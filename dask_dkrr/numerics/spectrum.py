@@ -1,0 +1,63 @@
+"""An eigendecomposition whose eigenvectors are applied but never formed.
+
+They are ``Q Z``: reflections ``Q`` make the matrix tridiagonal, and ``Z`` diagonalises that.
+Leaving the product unmade saves about a third of the time and memory of ``eigh``.
+"""
+
+import numpy as np
+
+from .arrays import Matrix, Vector
+from .compiler import compiled
+from .lapack import _LEFT, _LOWER, _PLAIN, _TRANSPOSED, _fortran, _pitch
+from .ridge import EPSILON
+
+BLOCK = 64  # columns of workspace for LAPACK's blocked loops
+_WITH_VECTORS = ord("I")
+
+
+class Spectrum:
+    """Of a symmetric matrix, given by its upper triangle and overwritten.
+
+    Directions that are lost in rounding are left out of ``values``, which ascend.
+    """
+
+    def __init__(self, matrix: Matrix) -> None:
+        values, vectors, scales = _decompose(matrix)
+        first = np.searchsorted(values, 10 * EPSILON * max(values[-1], 0), side="right")
+        self.values, self._vectors = values[first:], vectors[first:]
+        self._reflections = matrix, scales
+
+    def loads(self, columns: Matrix) -> Matrix:
+        """The components of each column along the eigenvectors."""
+        rows = np.array(columns.T, order="C")
+        _reflect(*self._reflections, rows, True)
+        return self._vectors @ rows.T
+
+    def combine(self, loads: Matrix) -> Matrix:
+        """The columns with these components."""
+        rows = loads.T @ self._vectors
+        _reflect(*self._reflections, rows, False)
+        return rows.T
+
+
+@compiled
+def _decompose(matrix: Matrix) -> tuple[Vector, Matrix, Vector]:
+    """The eigenvalues, ``Z`` transposed, and the scales of the reflections left in ``matrix``."""
+    n, info = len(matrix), np.zeros(1, np.int32)
+    values, beside, scales, vectors = np.empty(n), np.empty(n), np.empty(n), np.empty((n, n))
+    work, integers = np.empty(n * (n + BLOCK)), np.empty(3 + 5 * n, np.int32)
+    reduced = (values, beside, scales)
+    _fortran("sytrd", (_LOWER, n, matrix, _pitch(matrix), *reduced, work, len(work), info))
+    room = (work, len(work), integers, len(integers))
+    _fortran("stedc", (_WITH_VECTORS, n, values, beside, vectors, n, *room, info))
+    if info[0]:
+        raise ValueError("The kernel matrix has no eigendecomposition. Rescale the kernel.")
+    return values, vectors, scales
+
+
+@compiled
+def _reflect(matrix: Matrix, scales: Vector, rows: Matrix, transposed: bool) -> None:
+    """Overwrite each row ``b`` of ``rows`` with ``Q b``, or with ``Qᵀ b``."""
+    n, work, info = len(matrix), np.empty(BLOCK * (len(rows) + 2 * BLOCK)), np.zeros(1, np.int32)
+    shape = (_LEFT, _LOWER, _TRANSPOSED if transposed else _PLAIN, n, len(rows))
+    _fortran("ormtr", (*shape, matrix, _pitch(matrix), scales, rows, n, work, len(work), info))
