@@ -105,7 +105,10 @@ def fit(
     report = _report(table, features, targets, data.survey, fits) | choice.notes
     report["passes"] += choice.passes
     report["held_out_rmse"] = {
-        kind: {targets.names[t]: float(rms) for t, rms in zip(groups[lead].targets, errors, strict=True)}
+        kind: {
+            targets.names[t]: float(rms)
+            for t, rms in zip(groups[lead].targets, errors, strict=True)
+        }
         for kind, errors in choice.errors.items()
     }
     held_out = choice.held_out and choice.held_out.placed(
@@ -119,7 +122,9 @@ def fit(
         noise[list(group.targets)] = np.sqrt(fit.noise)
     level = float(noise[0]) if targets.single else noise
     size = data.survey.size
-    return Fitted(predictor, choice.method, kernel, sigma, choice.lam, level, size, report, held_out)
+    return Fitted(
+        predictor, choice.method, kernel, sigma, choice.lam, level, size, report, held_out
+    )
 
 
 def _fit(job: Job, choice: Choice, tuned_on: bool) -> Fit:

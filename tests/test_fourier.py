@@ -22,7 +22,9 @@ def estimator(**settings):
     return DKRR("fourier", **{"kernel": "gaussian", "sigma": 0.3, "lam": 1e-5} | settings)
 
 
-@pytest.mark.parametrize(("d", "lam"), [(1, 1e-5), (2, 1e-5), (3, 1e-5), (1, 1e-9), (2, 1e-8), (2, 0.1)])
+@pytest.mark.parametrize(
+    ("d", "lam"), [(1, 1e-5), (2, 1e-5), (3, 1e-5), (1, 1e-9), (2, 1e-8), (2, 0.1)]
+)
 def test_gaussian_matches_the_dense_fit_everywhere(d, lam):
     X, y, queries = problem(d)
     sigma, w = [0.25, 0.4, 0.5][:d], np.linspace(1, 3, len(y))
@@ -33,7 +35,8 @@ def test_gaussian_matches_the_dense_fit_everywhere(d, lam):
 
 
 @pytest.mark.parametrize(
-    ("kernel", "d"), [("matern12", 1), ("matern32", 1), ("matern32", 2), ("matern52", 1), ("matern52", 2)]
+    ("kernel", "d"),
+    [("matern12", 1), ("matern32", 1), ("matern32", 2), ("matern52", 1), ("matern52", 2)],
 )
 def test_matern_is_close_to_the_dense_fit(kernel, d):
     X, y, queries = problem(d)

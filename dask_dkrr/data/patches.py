@@ -41,7 +41,9 @@ def _nearest(block: Block, anchors: Anchors) -> Block:
         squared = np.square((block.X - point) / anchors.widths).sum(axis=1)
         inside = np.flatnonzero(squared <= radius**2)
         # Rounded, so that ties are broken by position in any units.
-        kept[inside[np.argsort(squared[inside].astype(np.float32), kind="stable")[: anchors.size]]] = True
+        kept[
+            inside[np.argsort(squared[inside].astype(np.float32), kind="stable")[: anchors.size]]
+        ] = True
     return block.take(kept)
 
 

@@ -3,4 +3,9 @@
 from . import average, cells, fourier, nystrom
 from .interface import Method
 
-METHODS: dict[str, Method] = {"average": average, "nystrom": nystrom, "cells": cells, "fourier": fourier}
+METHODS: dict[str, Method] = {
+    "average": average,
+    "nystrom": nystrom,
+    "cells": cells,
+    "fourier": fourier,
+}

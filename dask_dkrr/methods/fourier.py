@@ -92,7 +92,9 @@ class Sums:
     tolerance: float
 
     def without(self, rows: Block) -> "Sums":
-        return replace(self, packed=self.packed - _transform(rows, self.modes, self.units, self.tolerance))
+        return replace(
+            self, packed=self.packed - _transform(rows, self.modes, self.units, self.tolerance)
+        )
 
     def solve(self, kernel: RadialKernel, lam: float, survey: Survey) -> tuple[Matrix, int] | None:
         """The coefficients and the steps taken, or None if the solver did not converge."""

@@ -38,7 +38,7 @@ class Block(NamedTuple):
     def for_targets(self, targets: Sequence[int]) -> "Block":
         """The rows that have all of these targets, without the other targets."""
         y = self.y.take(targets, axis=1)
-        return self.with_targets(y).take(~np.isnan(y).any(axis=1))
+        return self.with_targets(y).take(np.isnan(y).sum(axis=1) == 0)
 
 
 def concatenate(blocks: Sequence[Block]) -> Block:
@@ -48,7 +48,7 @@ def concatenate(blocks: Sequence[Block]) -> Block:
 
 
 def even_bounds(total: int, parts: int) -> Indices:
-    """``parts + 1`` boundaries that cut ``total`` items into runs whose sizes differ by at most 1."""
+    """The bounds that cut ``total`` items into runs whose sizes differ by at most one."""
     size, longer = divmod(total, parts)
     steps = np.arange(parts + 1)
     return steps * size + np.minimum(steps, longer)

@@ -27,7 +27,8 @@ def conjugate_gradients(
     hopeful, so long runs must also have gained less than the tolerance in their last tenth.
     """
     value, direction = np.zeros_like(residual), np.zeros_like(residual)
-    previous, gains = np.ones(residual.shape[1]), []
+    previous = np.ones(residual.shape[1])
+    gains: list[Vector] = []
     for step in range(most_steps + 1):
         descent = precondition(residual)
         error = _inner(residual, descent)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import finufft
 import numpy as np
@@ -89,7 +90,9 @@ class Modes(Record):
         steps = 2 * np.pi * kernel.widths.clip(max=1e100) / self.periods
         axes = np.ix_(*(np.arange(-m, m + 1) * h for m, h in zip(self.orders, steps, strict=True)))
         squared = sum((axis**2 for axis in axes), np.zeros(self.shape))
-        return np.exp(log_density(kernel.formula, squared, len(steps)) / 2) * math.sqrt(steps.prod())
+        return np.exp(log_density(kernel.formula, squared, len(steps)) / 2) * math.sqrt(
+            steps.prod()
+        )
 
     def sums(self, block: Block, tolerance: float) -> Matrix:
         """``Σ c exp(-i ξ x)`` over the differences, for ``c`` the weights and then each ``w y``.
@@ -108,17 +111,21 @@ class Modes(Record):
         return plan.execute(packed).reshape(len(packed), *self.differences)
 
     def evaluate(self, coefficients: Matrix, X: Matrix) -> Matrix:
-        """The real series with these coefficients, a column for each, and zero beyond the extent."""
+        """A column for each set of coefficients: its series, and zero beyond the extent."""
         out = np.zeros((len(X), len(coefficients)))
         inside = (np.abs(X - self.centre) <= self.extent).all(axis=1)
         if inside.any():
-            values = self._plan(2, self.shape, len(coefficients), 1e-10, X[inside]).execute(coefficients)
+            values = self._plan(2, self.shape, len(coefficients), 1e-10, X[inside]).execute(
+                coefficients
+            )
             out[inside] = values.real.reshape(len(coefficients), -1).T
         return out
 
-    def _plan(self, kind: int, shape: tuple[int, ...], count: int, eps: float, X: Matrix) -> finufft.Plan:
+    def _plan(
+        self, kind: int, shape: tuple[int, ...], count: int, eps: float, X: Matrix
+    ) -> finufft.Plan:
         # Sorting the points pays only when the grid outgrows the cache.
-        options = {"nthreads": 1, "upsampfac": 2.0, "spread_sort": int(math.prod(shape) > 2**16)}
+        options: dict[str, Any] = {"nthreads": 1, "upsampfac": 2.0, "spread_sort": int(math.prod(shape) > 2**16)}
         plan = finufft.Plan(kind, shape, count, eps, -1 if kind == 1 else 1, **options)
         scales = 2 * np.pi / self.periods
         plan.setpts(*((X[:, k] - self.centre[k]) * scales[k] for k in range(len(scales))))

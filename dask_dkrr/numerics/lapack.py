@@ -15,7 +15,10 @@ from numba.extending import get_cython_function_address, register_jitable
 from .arrays import Indices, Matrix, Vector
 from .compiler import compiled, primitive
 
-_ROUTINES = {"lapack": ("potrf", "pstrf", "potri", "sytrd", "stedc", "ormtr"), "blas": ("trsm", "trsv", "symv", "syrk")}
+_ROUTINES = {
+    "lapack": ("potrf", "pstrf", "potri", "sytrd", "stedc", "ormtr"),
+    "blas": ("trsm", "trsv", "symv", "syrk"),
+}
 
 for _library, _routines in _ROUTINES.items():
     for _name in (precision + routine for precision in "sd" for routine in _routines):

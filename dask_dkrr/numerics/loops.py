@@ -36,13 +36,10 @@ def _halvings(s):  # type: ignore[no-untyped-def]  # numba compares the two sign
     taylor = Polynomial([(-math.log(2)) ** n / math.factorial(n) for n in range(20)])
     series = taylor.convert([-0.5, 0.5], Chebyshev).cutdeg(5 if limits.bits == 32 else 10)
     terms = (*series.convert(kind=Polynomial).coef[:0:-1], 1.0)
-    # Far below rounding error, yet a product of three such values is not a slow denormal.
-    most = float(-limits.minexp // 3)
     # Adding this rounds to a whole number, and leaves a biased exponent in the lowest bits.
     rounder = 1.5 * 2**limits.nmant + limits.maxexp - 1
 
     def polynomial(s):  # type: ignore[no-untyped-def]
-        s = lanes.smaller(s, most)
         rounded = rounder - s
         rest = s + (rounded - rounder)
         value = terms[0] * rest + terms[1]
@@ -90,6 +87,8 @@ def fill(out: Matrix, rows: Matrix, centres: Matrix, profile: Profile, upper: bo
     root, a, b = profile
     d, rounding = len(centres), 8 * np.finfo(out.dtype).eps
     safe_norm = 32 if out.itemsize == 4 else 1024
+    # Entries stop falling far below rounding error, yet before products become slow denormals.
+    most = -np.finfo(out.dtype).minexp // 3
     doubled, row_norms = np.empty((PANEL_ROWS, d), out.dtype), np.empty(PANEL_ROWS, out.dtype)
     for first in range(0, len(rows), PANEL_ROWS):
         panel = rows[first : first + PANEL_ROWS]
@@ -109,17 +108,17 @@ def fill(out: Matrix, rows: Matrix, centres: Matrix, profile: Profile, upper: bo
                     for k in range(d):
                         s = s + load(centres, k, j) * doubled[i, k]
                     if root:
-                        s = lanes.zero_below(s, rounding * row_norms[i])
+                        s = lanes.zero_below(s, rounding * min(row_norms[i], 1e9))
                 else:
                     s = lanes.zeros(out)
                     for k in range(d):
                         difference = load(centres, k, j) - panel[i, k]
                         s = s + difference * difference
                 if root:
-                    s = lanes.sqrt(s)
+                    s = lanes.sqrt(lanes.smaller(s, most * most))
                     store(out, first + i, j, (1.0 + s * (a + b * s)) * halvings(s))
                 else:
-                    store(out, first + i, j, halvings(s))
+                    store(out, first + i, j, halvings(lanes.smaller(s, most)))
 
 
 @compiled

@@ -10,7 +10,7 @@ from .compiler import compiled
 
 
 class Moments(NamedTuple):
-    """For each column, without its NaNs: the count, the weight, the mean, and ``Σ w (y - mean)²``."""
+    """For each column, without its NaNs: count, weight, mean and ``Σ w (y - mean)²``."""
 
     size: Vector
     weight: Vector

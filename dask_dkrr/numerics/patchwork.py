@@ -93,8 +93,8 @@ class Patchwork(Record):
     def blend(self, X: Matrix, overlap: int) -> Blend:
         """Weights ``(1/d - 1/R)²`` for the centres within ``R`` of each query.
 
-        ``R`` is the distance to the first centre beyond the ``overlap`` nearest. Where that ties with the
-        nearest, all weights would vanish and the surface would jump, so ``R`` keeps a margin.
+        ``R`` is the distance to the first centre beyond the ``overlap`` nearest. If that tied with
+        the nearest, all weights would vanish and the surface jump, so ``R`` keeps a margin.
         """
         X, count = X.clip(-1e100, 1e100), len(self.centres)
         pending, wanted, found = np.arange(len(X)), overlap + 1, []
@@ -114,7 +114,9 @@ class Patchwork(Record):
         queries, cells, weights = map(np.concatenate, zip(*found, strict=True))
         order, bounds = grouped(cells, count)
         touched = np.flatnonzero(np.diff(bounds))
-        return Blend(touched, np.append(bounds[touched], len(order)), queries[order], weights[order])
+        return Blend(
+            touched, np.append(bounds[touched], len(order)), queries[order], weights[order]
+        )
 
     @cached_property
     def _tree(self) -> cKDTree:

@@ -39,7 +39,7 @@ def solve_factored(factor: Matrix, y: Matrix) -> Matrix:
 def solve_groups(
     kernel: Kernel, X: Matrix, y: Matrix, ridge: Vector, members: Indices, bounds: Indices
 ) -> tuple[Matrix, float]:
-    """Solve ``(K + diag(ridge)) c = y`` on the rows ``members[bounds[g] : bounds[g + 1]]`` of each g.
+    """Solve ``(K + diag(ridge)) c = y`` for each group ``members[bounds[g] : bounds[g + 1]]``.
 
     Returns a row of coefficients for each member, and the largest jitter added.
     """

@@ -53,7 +53,7 @@ class Tiling(Record):
 
     def tiles(self) -> list[int]:
         """The nodes that are tiles, in the order of their numbers."""
-        is_cut = self.directions.any(axis=1)
+        is_cut = np.abs(self.directions).max(axis=1) > 0
         nodes = np.arange(len(is_cut))
         return np.flatnonzero(~is_cut & ((nodes == 0) | is_cut[(nodes - 1) // 2])).tolist()
 

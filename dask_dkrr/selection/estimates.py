@@ -33,7 +33,7 @@ def first_guess(likelihood: Likelihood, start: Estimate, sample: Block) -> Estim
 def zoom_in(
     likelihood: Likelihood, guess: Estimate, sample: Block, dense: Block, anchors: Matrix
 ) -> Fitted:
-    """Fit to neighbourhoods in the ``dense`` rows; if these show little but noise, to wider ones."""
+    """Fit to neighbourhoods of ``dense`` rows; if these show little but noise, to wider ones."""
     if dense.size <= WHOLE_ROWS:
         return Fitted(likelihood.maximise(guess, [dense], steps=40), [dense], False)
     count = min(NEIGHBOURHOODS, 2 * dense.size // NEIGHBOURHOOD_ROWS)
@@ -47,7 +47,7 @@ def zoom_in(
 
 
 def for_each_kernel(likelihood: Likelihood, fitted: Fitted, names: Sequence[str]) -> list[Estimate]:
-    """Estimates for these kernels, the likeliest first. Each starts from the nearest in smoothness."""
+    """Estimates for these kernels, the likeliest first. Each starts from a similar kernel's."""
     found = [fitted.estimate]
     for name in names:
         if name != fitted.estimate.kernel.name:

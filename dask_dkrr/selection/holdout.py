@@ -41,7 +41,9 @@ def split(sample: Block, patches: Block | None, widths: Vector, seed: int) -> Sp
     fractions = row_keys(rows.X, salt(seed, Purpose.HOLD_OUT)) / 2.0**64
     in_region = _in_held_regions(rows.X / widths, sample.X / widths)
     eligible &= ~in_region
-    at_random = eligible & (fractions < min(RANDOM_SHARE, MOST_RANDOM_ROWS / max(eligible.sum(), 1)))
+    at_random = eligible & (
+        fractions < min(RANDOM_SHARE, MOST_RANDOM_ROWS / max(eligible.sum(), 1))
+    )
     kept = ~(at_random | in_region)
     if not kept[: sample.size].any():
         return Split(rows, {}, sample.size)
@@ -66,5 +68,7 @@ def _in_held_regions(Z: Matrix, sample: Matrix) -> Indices:
     if not held:
         return np.zeros(len(Z), bool)
     # The shift keeps rows of a grid off the borders, where rounding would decide their side.
-    seeds = sample[:count] + 1e-6 * sample.std(axis=0) * np.random.default_rng(0).normal(size=(count, Z.shape[1]))
+    seeds = sample[:count] + 1e-6 * sample.std(axis=0) * np.random.default_rng(0).normal(
+        size=(count, Z.shape[1])
+    )
     return nearest(search_tree(seeds), Z, 1)[1][:, 0] >= count - held

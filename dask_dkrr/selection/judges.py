@@ -74,9 +74,18 @@ class ByAveraging:
         held, total = self.held.take(slice(PROBES)), min(self.partitions, self.training.size)
         most = MOST_PARTITION_ROWS if design.p == 2 else MOST_PARTITION_ROWS // 4
         rows = max(1, min(most, self.size // total, self.training.size // min(total, 2)))
-        count = min(total, max(2, min(32, AVERAGED_ROWS // (rows + self.unlabeled // total))), self.training.size // rows)
-        basis = Basis.spanning(kernel, self.training.X[: design.n_basis]) if design.n_basis else None
-        solver, bounds = LocalSolver(kernel, noise / self.size, design.p, basis), np.array([0, rows])
+        count = min(
+            total,
+            max(2, min(32, AVERAGED_ROWS // (rows + self.unlabeled // total))),
+            self.training.size // rows,
+        )
+        basis = (
+            Basis.spanning(kernel, self.training.X[: design.n_basis]) if design.n_basis else None
+        )
+        solver, bounds = (
+            LocalSolver(kernel, noise / self.size, design.p, basis),
+            np.array([0, rows]),
+        )
         parts = (self.training.take(slice(i * rows, (i + 1) * rows)) for i in range(count))
         # Other labelled rows stand in for the unlabelled ones.
         extra = min(self.unlabeled // total, most)

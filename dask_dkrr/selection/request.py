@@ -42,18 +42,23 @@ class Request:
     def is_complete(self) -> bool:
         """Whether nothing is left to tune."""
         has_width = self.sigma is not None or callable(self.kernel)
-        return len(self.methods) == 1 and self.kernel is not None and self.lam is not None and has_width
+        return (
+            len(self.methods) == 1
+            and self.kernel is not None
+            and self.lam is not None
+            and has_width
+        )
 
     @classmethod
     def parse(cls, params: Mapping[str, Any], unlabeled: bool = False) -> "Request":
         given = {name: None if _is_auto(value) else value for name, value in params.items()}
 
-        def checked(name: str, valid: Callable[[Any], bool], wanted: str) -> Any:
+        def checked(name: str, valid: Callable[[Any], object], wanted: str) -> Any:
             if not valid(params[name]):
                 raise ValueError(f"{name}={params[name]!r} is not valid. Give {wanted}.")
             return given[name]
 
-        def optional(name: str, valid: Callable[[Any], bool], wanted: str) -> Any:
+        def optional(name: str, valid: Callable[[Any], object], wanted: str) -> Any:
             return checked(
                 name, lambda value: _is_auto(value) or valid(value), f"{wanted}, or 'auto'"
             )

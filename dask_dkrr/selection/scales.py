@@ -19,14 +19,19 @@ class Scales:
     rounds_features: bool
 
     @classmethod
-    def of(cls, sample: Block, owners: Indices, raw_features: bool, common_target: bool) -> "Scales":
-        """A callable kernel needs ``raw_features``; with p other than 2, lam has the targets' units."""
+    def of(
+        cls, sample: Block, owners: Indices, raw_features: bool, common_target: bool
+    ) -> "Scales":
+        """A callable kernel needs ``raw_features``, and p other than 2 a ``common_target`` unit."""
         origin = np.median(sample.X, axis=0)
         variance = np.bincount(owners, _variance(sample.X - origin))[owners]
         target_spread = np.sqrt(np.average(sample.y**2, axis=0, weights=sample.w))
         # A constant target is rounding noise about its mean.
         varies = np.ptp(sample.y, axis=0) > 0
-        spread, target_spread = np.sqrt(np.where(variance > 0, variance, 1)), np.where(varies, target_spread, 1)
+        spread, target_spread = (
+            np.sqrt(np.where(variance > 0, variance, 1)),
+            np.where(varies, target_spread, 1),
+        )
         if raw_features:
             origin, spread = np.zeros_like(origin), np.ones_like(spread)
         if common_target:
@@ -35,14 +40,21 @@ class Scales:
 
     def __call__(self, block: Block) -> Block:
         X, y = (block.X - self.origin) / self.spread, block.y / self.target_spread
-        return Block(_rounded(X) if self.rounds_features else X, _rounded(y), block.w / self.weight, block.position)
+        return Block(
+            _rounded(X) if self.rounds_features else X,
+            _rounded(y),
+            block.w / self.weight,
+            block.position,
+        )
 
 
 def without_copies(block: Block) -> Block:
     """Rows that repeat in features and targets alike become one: they say nothing about noise."""
     d, order = block.X.shape[1], np.arange(block.size)
     merged = merge_duplicates(Block(np.hstack([block.X, block.y]), block.y, block.w, order))
-    return Block(merged.X[:, :d].copy(), merged.X[:, d:].copy(), merged.w, block.position[merged.position])
+    return Block(
+        merged.X[:, :d].copy(), merged.X[:, d:].copy(), merged.w, block.position[merged.position]
+    )
 
 
 def _variance(X: Matrix) -> Vector:

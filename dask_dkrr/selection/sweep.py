@@ -31,7 +31,9 @@ def on_all_rows(
 
     def held_out(kernel: RadialKernel, lam: float) -> Vector | None:
         solved = rest.solve(kernel, lam, survey)
-        return solved and losses((modes.evaluate(solved[0], held.X) - held.y) / sums.units.spread, held.w)
+        return solved and losses(
+            (modes.evaluate(solved[0], held.X) - held.y) / sums.units.spread, held.w
+        )
 
     rivals = [(replace(kernel, widths=kernel.widths * WIDER), lam)] * free_widths
     rivals += [(kernel, lowest), (kernel, lam * LAM_STEP)] * free_lam

@@ -49,7 +49,9 @@ class Trial:
         """An exact fit can hold out every row in turn, instead of a few at random."""
         residuals, variance = leave_one_out(kernel, noise, rows)
         variance += noise * (1 - 1 / rows.w)  # that of a row of average weight
-        return Trial(self.held | {"random": rows}, self.residuals | {"random": residuals}, variance, noise)
+        return Trial(
+            self.held | {"random": rows}, self.residuals | {"random": residuals}, variance, noise
+        )
 
     def errors(self) -> dict[str, Vector]:
         """The root mean square of each target's residuals."""

@@ -73,10 +73,18 @@ class Tuner:
         split = holdout.split(self.sample, self.patches, metric, self.job.design.seed)
         best = self._judged(self._solvable(candidates), split, diffuse, metric)
         verdict = self._confirmed(best, split, diffuse)
-        if self.likelihood.free_noise and self.likelihood.free_widths and _is_useless(verdict.trial):
+        if (
+            self.likelihood.free_noise
+            and self.likelihood.free_widths
+            and _is_useless(verdict.trial)
+        ):
             flat = replace(start, kernel=replace(best.kernel, widths=start.kernel.widths))
-            verdict = self._confirmed(replace(flat, noise=max(10, self.sample.size / 2)), split, True)
-            return replace(verdict, reason="no pattern held up on held-out rows, so the fit is flat")
+            verdict = self._confirmed(
+                replace(flat, noise=max(10, self.sample.size / 2)), split, True
+            )
+            return replace(
+                verdict, reason="no pattern held up on held-out rows, so the fit is flat"
+            )
         return verdict
 
     def in_own_units(self, estimate: Estimate, method: str) -> tuple[Kernel, float]:
@@ -134,7 +142,9 @@ class Tuner:
             return fitted  # what looks like noise still does at the shortest distances
         own_widths, thinning = _rounded(widths) * self.scales.spread, self.size / self.sample.size
         anchors = neighbourhoods.patch_anchors(self.raw, own_widths, thinning)
-        (found,) = self.job.resources.compute("Sampling detail", patches(self.job.data.rows, anchors))
+        (found,) = self.job.resources.compute(
+            "Sampling detail", patches(self.job.data.rows, anchors)
+        )
         self.patches, self.passes = self.scales(found), 1
         dense = without_copies(self.patches)
         return estimates.zoom_in(self.likelihood, estimate, rows, dense, self.sample.X)
@@ -168,7 +178,9 @@ class Tuner:
             partitions = self._partitions() if self.methods == ["average"] else 1
             shape = self.size, self.job.sizes.unlabeled, partitions, design
             kinds = kinds[:1] if validation is None else kinds
-            panel = [(judges.ByAveraging(split.training, split.held[k], *shape), math.inf) for k in kinds]
+            panel = [
+                (judges.ByAveraging(split.training, split.held[k], *shape), math.inf) for k in kinds
+            ]
             if self.likelihood.free_noise:
                 powers = range(-8, 7, 2) if unusual else (-2,)
                 candidates += [candidates[0].scaled(noise=10.0**power) for power in powers]
@@ -179,7 +191,10 @@ class Tuner:
         if validation is None and (diffuse or not holdout.has_regions(self.sample, metric)):
             kinds = [kind for kind in kinds if kind != "blocks"]
         panel = [
-            (judges.by_neighbours(split.training, split.held[kind], metric, local_threads()), weights[kind])
+            (
+                judges.by_neighbours(split.training, split.held[kind], metric, local_threads()),
+                weights[kind],
+            )
             for kind in kinds
             if local or kind == "blocks"
         ]
@@ -242,7 +257,9 @@ class Tuner:
             lam = lam if self._partitions() == 1 else estimate.noise / self.size
         lam = max(lam, fourier.LEAST_LAM) if method == "fourier" else lam
         trial = run_trial(job, split, method, estimate.kernel, lam)
-        if self.size <= EXACT_ROWS and job.design == replace(job.design, partitions=1, p=2, n_basis=None):
+        if self.size <= EXACT_ROWS and job.design == replace(
+            job.design, partitions=1, p=2, n_basis=None
+        ):
             return trial.left_one_out(estimate.kernel, estimate.noise, without_copies(self.sample))
         return trial
 

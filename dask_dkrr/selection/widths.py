@@ -30,7 +30,9 @@ class Estimate:
     loss: float = np.inf  # minus the log likelihood of a row
 
     def scaled(self, widths: float = 1.0, noise: float = 1.0) -> "Estimate":
-        kernel = self.kernel if widths == 1 else replace(self.kernel, widths=self.kernel.widths * widths)
+        kernel = (
+            self.kernel if widths == 1 else replace(self.kernel, widths=self.kernel.widths * widths)
+        )
         return replace(self, kernel=kernel, noise=self.noise * noise)
 
 
@@ -55,7 +57,7 @@ class Likelihood:
             point[free] += shift
             kernel = replace(start.kernel, widths=np.exp(point[self.owners]))
             parts = self.map(partial(evidence, kernel, np.exp(point[-1])), neighbourhoods)
-            total = Evidence(*map(sum, zip(*parts, strict=True)))
+            total = Evidence._make(map(sum, zip(*parts, strict=True)))
             amplitude = total.energy / rows + 1e-12
             loss = np.log(amplitude) + total.log_determinant / rows
             slopes = (total.energy_slopes / amplitude + total.determinant_slopes) / rows
@@ -70,7 +72,14 @@ class Likelihood:
         if free.any() and steps:
             options = {"maxfun": steps, "maxiter": steps, "ftol": 0, "gtol": 1 / rows, "maxcor": 30}
             initial = np.zeros(free.sum())
-            minimize(objective, initial, jac=True, method="L-BFGS-B", bounds=limits[free], options=options)
+            minimize(
+                objective,
+                initial,
+                jac=True,
+                method="L-BFGS-B",
+                bounds=limits[free],
+                options=options,
+            )
         else:
             objective(np.zeros(free.sum()))
         return min(seen, key=lambda estimate: estimate.loss)
