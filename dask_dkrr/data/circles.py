@@ -8,8 +8,8 @@ from ..numerics.arrays import Matrix, Vector
 from ..numerics.compiler import compiled
 
 # Taylor's coefficients, highest first: enough for double precision within an eighth of a turn.
-_COSINE = tuple((-1) ** n / math.factorial(2 * n) for n in range(8, -1, -1))
-_SINE = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(8, -1, -1))
+_COSINE = np.array([(-1) ** n / math.factorial(2 * n) for n in range(8, -1, -1)])
+_SINE = np.array([(-1) ** n / math.factorial(2 * n + 1) for n in range(8, -1, -1)])
 
 
 def on_circle(values: Vector, period: float, radius: float) -> Matrix:
@@ -24,10 +24,10 @@ def _fill(across: Vector, up: Vector, values: Vector, quarter: float, radius: fl
     for i in range(len(values)):
         quarters = np.floor(values[i] / quarter + 0.5)
         angle = (values[i] - quarters * quarter) * (np.pi / 2 / quarter)
-        cosine = sine = 0.0
+        square, cosine, sine = angle * angle, 0.0, 0.0
         for term in range(len(_COSINE)):
-            cosine = cosine * angle**2 + _COSINE[term]
-            sine = sine * angle**2 + _SINE[term]
+            cosine = cosine * square + _COSINE[term]
+            sine = sine * square + _SINE[term]
         sine *= angle
         quadrant = quarters - 4 * np.floor(quarters / 4)
         odd = (quadrant == 1) | (quadrant == 3)

@@ -23,6 +23,8 @@ MAP_BITS = 21  # 256 kB
 AXIS_BITS = 16
 MOST_AXES = 10
 
+Bounds = tuple[Vector, Vector]
+
 
 @dataclass(frozen=True, eq=False)
 class Place(Record):
@@ -38,13 +40,14 @@ class Place(Record):
     def points(self, X: Matrix) -> Matrix:
         return X if len(self.columns) == X.shape[1] else X.take(self.columns, axis=1)
 
-    def footprint(self, X: Matrix) -> "Footprint | None":
-        """None if there are too many coordinates for a map to say anything."""
+    def footprint(self, X: Matrix, bounds: Bounds | None = None) -> "Footprint | None":
+        """None if there are too many coordinates for a map. ``bounds`` are the extremes of X."""
         if len(X) * len(self.columns) <= EXACT_NUMBERS:
             return Footprint(self, self.points(X).copy()) if self.columns else None
         if len(self.columns) > MOST_AXES:
             return None
-        return Footprint(self, None, CellMap.of(self.charted(self.points(X))))
+        chart = self.charted(self.points(X))
+        return Footprint(self, None, CellMap.of(chart, bounds if chart is X else None))
 
     def charted(self, points: Matrix) -> Matrix:
         return _flattened(points) if self.spherical else points
@@ -57,8 +60,8 @@ class CellMap(Record):
     bits: Vector
 
     @classmethod
-    def of(cls, points: Matrix) -> "CellMap":
-        return cls._blank(*extremes(points))._marked(points)
+    def of(cls, points: Matrix, bounds: Bounds | None = None) -> "CellMap":
+        return cls._blank(*(bounds or extremes(points)))._marked(points)
 
     @classmethod
     def merged(cls, maps: Sequence["CellMap"]) -> "CellMap":
@@ -198,13 +201,13 @@ def _centres(cells: Indices, first: Indices, sides: Vector, depths: Indices) -> 
 @compiled
 def _flattened(points: Matrix) -> Matrix:
     """Stand-ins for longitude in (-2, 2) and latitude in (-1, 1) that need no arc tangent."""
-    out, inside = np.empty((len(points), 2)), 1 - 2.0**-40
-    for i in range(len(points)):
-        x, y, z = points[i, 0], points[i, 1], points[i, 2]
+    flat, out, inside = points.ravel(), np.empty(2 * len(points)), 1 - 2.0**-40
+    for i in range(len(points)):  # fixed strides let this vectorise
+        x, y, z = flat[3 * i], flat[3 * i + 1], flat[3 * i + 2]
         turn = 1 - x / (abs(x) + abs(y) + 1e-300)
-        out[i, 0] = inside * (turn if y >= 0 else -turn)
-        out[i, 1] = inside * z / (abs(z) + np.sqrt(x * x + y * y))
-    return out
+        out[2 * i] = inside * (turn if y >= 0 else -turn)
+        out[2 * i + 1] = inside * z / (abs(z) + np.sqrt(x * x + y * y))
+    return out.reshape(-1, 2)
 
 
 def _unflattened(chart: Matrix) -> Matrix:

@@ -51,12 +51,14 @@ def _survey(block: Block, sampling: tuple[int, np.uint64], place: Place | None) 
     for target in np.flatnonzero(missing.any(axis=0)) if missing.any() else ():
         gaps[target] = position_keys(block.position[missing[:, target]], sampling[1]).sum()
     moments, sample = Moments.of(block.y, block.w), _lowest(block, *sampling)
+    bounds = extremes(block.X)
     footprints: dict[int, Footprint | None] = {}  # targets with the same gaps share one
     for gap, lacking in zip(gaps.tolist(), missing.T, strict=True):
         if place and gap not in footprints:
-            footprints[gap] = place.footprint(block.X[~lacking] if gap else block.X)
+            rows = (block.X.compress(~lacking, axis=0), None) if gap else (block.X, bounds)
+            footprints[gap] = place.footprint(*rows)
     each = tuple(footprints.get(gap) for gap in gaps.tolist())
-    return Survey(np.array([block.size]), moments, gaps, *extremes(block.X), sample, each)
+    return Survey(np.array([block.size]), moments, gaps, *bounds, sample, each)
 
 
 def _combine(sampling: tuple[int, np.uint64], surveys: list[Survey]) -> Survey:
