@@ -35,7 +35,7 @@ def test_samples_run(page, tmp_path, monkeypatch):
 
 def test_the_demo_predicts_terrain(example, tmp_path):
     error = re.search(r"Held-out RMSE.*: ([\d.]+) m", example("terrain.py"))[1]
-    assert float(error) < 35
+    assert float(error) < 20
     assert (tmp_path / "terrain.png").exists()
 
 
