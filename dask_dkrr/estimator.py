@@ -10,10 +10,11 @@ from sklearn.utils import Tags
 
 from . import fitting, planning, views
 from .data.dates import plain_durations
-from .data.discovery import discover, refuse_leak
-from .data.inputs import open_table
+from .data.discovery import discover
+from .data.inputs import open_table, refuse_leak
 from .data.schema import Features, Targets
 from .data.table import Table
+from .data.tabular import Count
 from .selection.request import Request
 from .storage.folders import PathLike
 from .storage.models import load_model, save_model
@@ -158,11 +159,14 @@ class DKRR(RegressorMixin, BaseEstimator):
         request = Request.parse(self._settings(), unlabeled is not None)
         if y is None:
             raise ValueError("DKRR requires y to be passed, but the target y is None.")
-        table, _ = open_table(X, y, sample_weight)
-        refuse_leak(table)
+        count: Count = "chunks" if read else "total"
+        table, _ = open_table(X, y, sample_weight, count=count)
+        refuse_leak(X, y)
         features = discover(table, self.sphere, self.period, callable(self.kernel), read)
         table = features.sized(table.only(features.names))
-        extra = None if unlabeled is None else open_table(unlabeled, features=features)[0]
+        extra = (
+            None if unlabeled is None else open_table(unlabeled, features=features, count=count)[0]
+        )
         return request, table, features, extra if extra and extra.size else None
 
     def _adopt(self, fitted: fitting.Fitted) -> Self:

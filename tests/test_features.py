@@ -292,3 +292,9 @@ def test_infinity_and_a_leaked_target_are_refused():
         model(1).fit(PLACES.assign(lon=np.inf), Y)
     with pytest.raises(ValueError, match="'x' is both the target and a feature"):
         model(1).fit(SOILS, SOILS.x)
+
+
+def test_long_columns_are_encoded_as_short_ones_are():
+    fitted = model([3000, 3000, "1 year", 1, 90], period=PERIODS).fit(MIXED, Y)
+    long = dd.from_pandas(pd.concat([MIXED] * 45, ignore_index=True), 1)
+    assert_close(fitted.predict(long), np.tile(fitted.predict(MIXED), 45))

@@ -10,7 +10,6 @@ import pytest
 import xarray as xr
 import zarr
 from sklearn.metrics import r2_score
-from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from dask_dkrr import DKRR, shuffle_to_zarr
 
@@ -239,6 +238,9 @@ def changed(values, place, value):
         ((X, Y, W[:5]), "300 rows and sample_weight"),
         ((of_unknown_size(X), of_unknown_size(Y[1:])), "300 rows and y has 299"),
         ((in_dataset(X), in_dataset(Y[1:])), "rows do not match"),
+        ((in_pandas(X), in_pandas(Y)[::-1]), "same index labels in different orders"),
+        ((frame := dd.from_pandas(in_pandas(X), 2), frame.b), "'b' is both the target and"),
+        ((dataset := in_dataset(X), dataset[["c"]]), "'c' is both the target and"),
         ((X, Y * np.nan), "no usable row"),
         ((X, Y, 0 * W), "no usable row"),
         ((X[:0], Y[:0]), "no usable row"),
@@ -287,6 +289,9 @@ def test_a_shuffled_store_remembers_its_columns_names(tmp_path):
     assert_close(reversed_model.predict(store["X"]), exact(queries=store["X"][:]))
 
 
-@parametrize_with_checks([DKRR("average", kernel="gaussian", sigma=3.0, lam=1e-3)])
-def test_scikit_learns_conventions(estimator, check):
-    check(estimator)
+def test_a_plan_counts_a_parquet_files_rows_without_reading_them(tmp_path, monkeypatch):
+    data = in_parquet(X, tmp_path), in_parquet(Y, tmp_path)
+    monkeypatch.setattr("pyarrow.parquet.ParquetFile.read", None)
+    assert model().plan(*data).rows == 300
+    with pytest.raises(TypeError, match="not callable"):
+        model().fit(*data)

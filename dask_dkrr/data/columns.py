@@ -6,6 +6,7 @@ for every row that has it.
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -62,6 +63,8 @@ def numbers(column: Vector, name: str) -> Vector:
     try:
         if kind in "mM":
             raise ValueError("it holds dates or durations")
+        with suppress(ValueError, TypeError):  # much quicker, but knows no blanks
+            return column.astype(float)
         values = [
             math.nan if is_blank(value) else float(value) for value in column.ravel().tolist()
         ]

@@ -22,7 +22,7 @@ from .encodings import (
 )
 from .roles import LATITUDE, LONGITUDE, TIME, holders, listed
 from .schema import Features
-from .table import Table, names_of
+from .table import Table
 from .tabular import require_names
 
 MOST_LEVELS = 100
@@ -211,14 +211,3 @@ def _require_few_levels(category: CategoryFeature) -> None:
             f"Column {category.names[0]!r} has more than {MOST_LEVELS} levels, the most that a "
             "category may have. Group its rare levels, describe them by numbers, or drop it."
         )
-
-
-def refuse_leak(table: Table) -> None:
-    """A target among its own features would fit perfectly and predict nothing."""
-    for target in table.targets if table.named and len(names_of(table.features)) > 1 else ():
-        for feature in table.features:
-            if feature.layout == target.layout and feature.holds_the_same_as(target):
-                raise ValueError(
-                    f"{listed(target.layout.names)} is both the target and a feature. "
-                    "Drop it from X."
-                )

@@ -115,7 +115,8 @@ def _column_dim(
         own = [X.dims[-1]] if X.ndim == 2 and X.shape[-1] == 1 else []
     else:
         labelled = [dim for dim in X.dims if X.sizes[dim] == n_features and _labels(X, dim)]
-        own = labelled or [X.dims[-1]]
+        named = [dim for dim in X.dims if model and set(model.names) <= set(_labels(X, dim))]
+        own = named or labelled or [X.dims[-1]]
     return own[-1] if own else None
 
 

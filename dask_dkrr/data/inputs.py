@@ -8,22 +8,27 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 import zarr
+from dask.tokenize import tokenize
 from xarray.backends.zarr import ZarrArrayWrapper
 
 from .gridded import Grid, gridded_table, is_xarray
 from .schema import Features
 from .table import Table, names_of
-from .tabular import feature_columns, require_names, tabular_table
+from .tabular import Count, feature_columns, has_names, require_names, tabular_table
 
 SHUFFLE_MARK = "dask_dkrr_shuffled"
 
 
 def open_table(
-    X: Any, y: Any = None, weights: Any = None, features: Features | None = None, lazy: bool = False
+    X: Any,
+    y: Any = None,
+    weights: Any = None,
+    features: Features | None = None,
+    count: Count = "chunks",
 ) -> tuple[Table, Grid | None]:
     """Describe the input without reading it, except to count rows whose number is unknown.
 
-    With ``features``, the table has exactly those columns. If ``lazy``, nothing is counted.
+    With ``features``, the table has exactly those columns.
     """
     expected = None if features is None else len(features.names)
     X, y, weights = map(_familiar, (X, y, weights))
@@ -31,7 +36,7 @@ def open_table(
     if is_xarray(X):
         table, grid = gridded_table(X, y, weights, features)
     else:
-        table = tabular_table(feature_columns(X, features), y, weights, lazy)
+        table = tabular_table(feature_columns(X, features), y, weights, count)
     store = _shuffled_source(X)
     _shuffled_source(y)
     if store is not None:
@@ -60,6 +65,20 @@ def _as_shuffled(table: Table, columns: Any, features: Features | None) -> Table
     (field,) = table.features
     field = replace(field, layout=replace(field.layout, names=names, picks=picks))
     return replace(table, features=[field], named=True, shuffled=True)
+
+
+def refuse_leak(X: Any, y: Any) -> None:
+    """A target among its own features would fit perfectly and predict nothing."""
+    features, targets = _variables(X), _variables(y)
+    for name in features.keys() & targets.keys() if len(features) > 1 else ():
+        if tokenize(X[name]) == tokenize(targets[name]):
+            raise ValueError(f"{name!r} is both the target and a feature. Drop it from X.")
+
+
+def _variables(value: Any) -> dict[Any, Any]:
+    if isinstance(value, xr.Dataset | dict) or (has_names(value) and value.ndim == 2):
+        return {name: value[name] for name in value}
+    return {value.name: value} if isinstance(getattr(value, "name", None), str) else {}
 
 
 def _familiar(value: Any) -> Any:

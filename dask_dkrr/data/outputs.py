@@ -56,7 +56,7 @@ def apply_to(function: RowFunction, X: Any, where: Any = None) -> list[Any]:
     """Each of the function's results, as the same kind of array as X, and lazy if X is."""
     if is_dask_frame(X):
         return _by_partition(function, X, where)
-    table, grid = open_table(X, weights=where, features=function.features, lazy=True)
+    table, grid = open_table(X, weights=where, features=function.features, count="nothing")
     spans_grid = any(len(field.layout.axes) == len(table.shape) for field in table.features)
     lazy = any(field.lazy for field in (table.fields if grid else table.features))
     lazy = bool(table.shape) and (lazy or not spans_grid or isinstance(X, xr.Coordinates))
@@ -103,14 +103,15 @@ def _evaluate(job: tuple[RowFunction, Reader], *pieces: Any) -> Matrix:
     wanted = (
         np.abs(as_numbers(mask, ["where"], shape)[:, 0]) > 0 if len(mask) else np.ones(len(X), bool)
     )
-    X = X if wanted.all() else X[wanted]
+    X = X if wanted.all() else X.compress(wanted, axis=0)
     if (missing := missing_values(X, function.features.coordinate_names)) is not None:
         complete = ~missing.any(axis=1)
         X, wanted[wanted.copy()] = X[complete], complete
-    out = np.full((len(wanted), function.n_columns), np.nan)
-    if len(X):
-        with blas.threads(1):
-            out[slice(None) if wanted.all() else wanted] = function.evaluate(X)
+    with blas.threads(1):
+        out = function.evaluate(X)
+    if len(X) < len(wanted):
+        values, out = out, np.full((len(wanted), function.n_columns), np.nan)
+        out[wanted] = values
     return out.reshape(*shape, function.n_columns)
 
 

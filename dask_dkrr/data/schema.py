@@ -26,6 +26,7 @@ from .roles import LATITUDE, LONGITUDE, TIME, holders, listed, plain_units
 from .table import Table, names_of
 
 KEPT_ATTRIBUTES = ("units", "long_name", "standard_name")
+BATCH_ROWS = 8000  # so few that an encoding's temporary arrays stay in the cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +84,16 @@ class Features(Record):
         """The coordinates of the rows of a region, from a column for each of ``names``."""
         if self._only_numbers:
             return as_numbers(columns, self.names, shape)
+        if len(shape) != 1 or shape[0] <= BATCH_ROWS:
+            return self._encoded(columns, shape)
+        out = np.empty((*shape, len(self.owners)))
+        for start in range(0, len(out), BATCH_ROWS):
+            rows = slice(start, start + BATCH_ROWS)
+            some = [column if column.size == 1 else column[rows] for column in columns]
+            out[rows] = self._encoded(some, (len(out[rows]),))
+        return out
+
+    def _encoded(self, columns: Columns, shape: Shape) -> Matrix:
         named = dict(zip(self.names, columns, strict=True))
         parts = (each.coordinates(*(named[n] for n in each.names)) for each in self.encodings)
         return side_by_side(list(itertools.chain(*parts)), shape)

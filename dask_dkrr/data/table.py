@@ -69,13 +69,6 @@ class Field:
             return self
         return replace(self, layout=replace(layout, names=tuple(kept), picks=tuple(kept.values())))
 
-    def holds_the_same_as(self, other: "Field") -> bool:
-        """As far as can be told without reading."""
-        a, b = self.array, other.array
-        if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
-            return a.dtype.kind == b.dtype.kind and np.array_equal(a, b, a.dtype.kind == "f")
-        return isinstance(a, da.Array) and isinstance(b, da.Array) and a.name == b.name
-
     @property
     def lazy(self) -> bool:
         return not isinstance(self.array, np.ndarray)

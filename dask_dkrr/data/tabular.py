@@ -3,7 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import dask.array as da
 import numpy as np
@@ -12,10 +12,15 @@ import scipy.sparse
 import xarray as xr
 import zarr
 
+from ..numerics.arrays import even_bounds
 from .columns import column_values, unmasked
+from .coordinates import data_variables
 from .roles import listed, match, sign_of
 from .schema import Features
 from .table import Field, Layout, Table, names_of
+
+# What to find out about rows whose number is unknown. A file often knows its total unread.
+Count = Literal["nothing", "total", "chunks"]
 
 
 def is_dask_frame(value: Any) -> bool:
@@ -48,10 +53,9 @@ def require_names(wanted: Any, available: Any, owner: str) -> None:
         )
 
 
-def tabular_table(X: Any, y: Any, weights: Any, lazy: bool) -> Table:
-    """If ``lazy``, rows may stay uncounted."""
+def tabular_table(X: Any, y: Any, weights: Any, count: Count) -> Table:
     named = has_names(X)
-    count = not lazy or weights is not None
+    count = "chunks" if count == "nothing" and weights is not None else count
     features = fields_of(X, "x", count)
     if not features:
         raise ValueError("X has no columns. Give at least one feature.")
@@ -66,27 +70,44 @@ def tabular_table(X: Any, y: Any, weights: Any, lazy: bool) -> Table:
             "while a minimum of 1 is required."
         )
     rows = features[0].array.shape[0]
-    targets = [] if y is None else fields_of(y, "y")
-    weighting = [] if weights is None else fields_of(weights, "weight")
+    targets = [] if y is None else fields_of(y, "y", count)
+    weighting = [] if weights is None else fields_of(weights, "weight", count)
     for role, fields in {"y": targets, "sample_weight or where": weighting}.items():
         if fields and fields[0].array.shape[0] != rows:
             raise ValueError(
                 f"X has {rows:,} rows and {role} has {fields[0].array.shape[0]:,}: their lengths "
                 "are inconsistent. Give one value for each row of X."
             )
+    for role, value in {"y": y, "sample_weight or where": weights}.items():
+        if _reordered(X, value):
+            raise ValueError(
+                f"X and {role} have the same index labels in different orders. Match them by label "
+                "with .loc[X.index], or by position with .to_numpy()."
+            )
     return Table((rows,), features, targets, weighting, named)
 
 
-def fields_of(value: Any, prefix: str, count: bool = True) -> list[Field]:
+def _reordered(X: Any, other: Any) -> bool:
+    if not isinstance(X, pd.DataFrame) or not isinstance(other, pd.Series | pd.DataFrame):
+        return False
+    a, b = X.index, other.index
+    return not a.equals(b) and bool(a.isin(b).all() and b.isin(a).all())
+
+
+def fields_of(value: Any, prefix: str, count: Count) -> list[Field]:
     """The columns of anything with one row axis. Unnamed ones are ``prefix`` and a number."""
     if isinstance(value, xr.Dataset):
-        return [field for name in value.data_vars for field in fields_of(value[name], prefix)]
+        return [
+            field
+            for array in data_variables(value)[0].values()
+            for field in fields_of(array, prefix, count)
+        ]
     if isinstance(value, pd.DataFrame) or is_dask_frame(value):
-        return _frame_fields(value, prefix)
+        return _frame_fields(value, prefix, count)
     label = value.name if isinstance(value, pd.Series | xr.DataArray) else None
     attrs = value.attrs if isinstance(value, xr.DataArray) else {}
     array = _as_array(value, prefix)
-    if isinstance(array, da.Array) and np.isnan(array.shape[int(not count) :]).any():
+    if isinstance(array, da.Array) and np.isnan(array.shape[int(count == "nothing") :]).any():
         array = array.copy().compute_chunk_sizes()
     if array.ndim not in (1, 2):
         raise ValueError(
@@ -122,7 +143,7 @@ def _as_array(value: Any, prefix: str) -> Any:
     return unmasked(value)
 
 
-def _frame_fields(frame: Any, prefix: str) -> list[Field]:
+def _frame_fields(frame: Any, prefix: str, count: Count) -> list[Field]:
     if frame.ndim == 1:
         names: tuple[str, ...] = (prefix if frame.name is None else str(frame.name),)
         frame = frame.to_frame()
@@ -137,7 +158,12 @@ def _frame_fields(frame: Any, prefix: str) -> list[Field]:
         columns = zip(names, (column_values(column) for _, column in frame.items()), strict=True)
         return [Field(values, Layout((name,)), {}, categorical) for name, values in columns]
     records = frame.map_partitions(_records, meta=_records(frame._meta))
-    return [Field(records.compute_chunk_sizes(), Layout(names), {}, categorical)]
+    if count == "total":  # enough for a plan, which never reads the array
+        sizes = np.diff(even_bounds(len(frame), records.numblocks[0])).tolist()
+        records = da.Array(records.dask, records.name, (tuple(sizes),), meta=records._meta)
+    else:
+        records.compute_chunk_sizes()
+    return [Field(records, Layout(names), {}, categorical)]
 
 
 def _records(frame: pd.DataFrame) -> Any:
@@ -149,4 +175,4 @@ def _numbered(prefix: str, count: int) -> tuple[str, ...]:
 
 
 def _role(prefix: str) -> str:
-    return {"x": "X", "weight": "sample_weight"}.get(prefix, prefix)
+    return {"x": "X", "weight": "sample_weight or where"}.get(prefix, prefix)
