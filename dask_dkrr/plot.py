@@ -62,13 +62,11 @@ def _residuals(axes: Any, residuals: Vector, deviations: Vector, label: str) -> 
     reach = float(np.quantile(np.abs(residuals), 0.99)) or 1.0
     edges = np.linspace(-reach, reach, 42)
     axes.hist(residuals, edges, color=COLOUR, alpha=0.7, label="found")
-    title = "Residuals"
     if (deviations > 0).all():
         expected = np.diff(ndtr(edges[:, None] / deviations).sum(axis=1))
         axes.stairs(expected, edges, color="black", linewidth=0.8, label="expected")
         axes.legend(frameon=False)
-        title += f": {np.mean(np.abs(residuals) <= 1.96 * deviations):.0%} in the 95% interval"
-    axes.set(title=title, xlabel=f"observed − predicted {label}", ylabel="rows")
+    axes.set(title="Residuals", xlabel=f"observed − predicted {label}", ylabel="rows")
 
 
 def _relevance(axes: Any, relevance: dict[str, float]) -> None:

@@ -1,7 +1,11 @@
 """The commands give what the library gives, on every format."""
 
+import itertools
+import signal
 import subprocess
 import sys
+import time
+import uuid
 from pathlib import Path
 
 import numpy as np
@@ -103,7 +107,7 @@ def test_a_grid_is_fitted_on_its_coordinates_and_predicted(kind, out, small_batc
 
 def test_a_grid_is_given_as_text(model):
     dkrr("predict model --grid b=0:1:0.25,a=0:1.05:0.1 --out out.zarr")
-    xr.testing.assert_allclose(read("out.zarr").y, model.predict(GRID.coords))
+    xr.testing.assert_allclose(read("out.zarr").y, model.predict(GRID.coords).transpose("a", "b"))
     np.testing.assert_array_equal(read("out.zarr").a, GRID.a)
 
 
@@ -188,6 +192,63 @@ def test_unlabeled_rows_reach_the_estimator():
     np.testing.assert_allclose(load("model").predict(X), expected.predict(X), atol=1e-6)
 
 
+def stations():
+    rng = np.random.default_rng(1)
+    table = pd.DataFrame({"lon": rng.uniform(170, 190, 200), "lat": rng.uniform(-5, 5, 200)})
+    table["day"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(0, 300, 200), "D")
+    table["zone"] = rng.choice(["01", "1", "NA"], 200)
+    table["name"] = [f"station {i}" for i in range(200)]
+    return table.assign(y=np.sin(table.lon / 5) + (table.zone == "01") + 2 * (table.zone == "NA"))
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+def test_places_dates_categories_and_ids(kind):
+    table = stations()
+    write(table, "clean.csv")
+    dkrr(f"convert clean.csv --categories zone table.{kind}")
+    sigma = {"lon": 900, "lat": 900, "day": "400 days", "day_cycle": "200 days", "zone": 1}
+    widths = ",".join(f"{name}={width}" for name, width in sigma.items())
+    options = f"{GIVEN} --sigma '{widths}' --period 'day=1 year' --categories zone"
+    fitted = dkrr(f"fit table.{kind} --target y {options} --out model")
+    assert (fitted["sphere"], list(fitted["ignored"])) == (["lon", "lat"], ["name"])
+    assert fitted["categories"] == {"zone": ["01", "1", "NA"]}
+
+    X = table.drop(columns="y").astype({"zone": "category"})
+    expected = DKRR(**SETTINGS | {"sigma": sigma}, period={"day": "1 year"}).fit(X, table.y)
+    # Alone, these zones would be read as one number and a gap.
+    new = table[:20].assign(lon=table.lon - 360).rename(columns={"lon": "longitude"})
+    write(new, "new.csv")
+    dkrr("predict model new.csv --out out.csv")
+    np.testing.assert_allclose(read("out.csv").y_predicted, expected.predict(X[:20]), atol=1e-5)
+
+
+def test_a_map_is_blank_far_from_the_data():
+    write(stations(), "table.parquet")
+    fit = f"fit table.parquet --target y --features lon,lat {GIVEN} --sigma 900"
+    assert dkrr(f"{fit} --sphere none --out flat")["sphere"] is None
+    dkrr(f"{fit} --sphere lon,lat --out model")
+    dkrr("predict model --grid lat=0,lon=-180:180:90 --max-distance 500 --out map.nc")
+    found = read("map.nc")
+    assert list(found.y.sel(lat=0).notnull()) == [True, False, False, False, True]
+    assert found.lon.units == "degrees_east"
+
+
+def test_a_grid_of_dates():
+    write(stations(), "table.parquet")
+    dkrr(f"fit table.parquet --target y --features day {GIVEN} --sigma '9 days' --out model")
+    dkrr("predict model --grid day=2024-02-01T06:00:2024-02-02T06:00:12h --out out.csv")
+    days = pd.DataFrame({"day": pd.date_range("2024-02-01 06:00", periods=3, freq="12h")})
+    assert list(read("out.csv").day) == list(days.day.astype(str))
+    np.testing.assert_allclose(read("out.csv").y, load("model").predict(days))
+
+
+@pytest.mark.parametrize("out", FORMATS)
+def test_a_table_without_rows_gives_one(model, out):
+    write(TABLE[:0], "table.parquet")
+    dkrr(f"predict model table.parquet --out out.{out}")
+    assert len(read(f"out.{out}").y_predicted) == 0
+
+
 def test_every_parameter_has_an_option():
     for command in "fit", "plan":
         assert set(DKRR().get_params()) <= {option.name for option in main.commands[command].params}
@@ -210,6 +271,41 @@ def test_convert_keeps_a_packed_grid_and_its_dates():
     assert read("again.nc").y.encoding["dtype"] == "i2"
     expected = read("grid.nc").y.to_dataframe().reset_index()
     pd.testing.assert_frame_equal(read("rows.parquet"), expected)
+
+
+def test_convert_keeps_calendars_bounds_and_unsigned_bytes():
+    days = xr.date_range("2001-02-29", periods=3, calendar="360_day", use_cftime=True)
+    data = xr.Dataset(coords={"time": ("time", days[:2], {"bounds": "limits"}), "height": 2.0})
+    data["limits"] = ("time", "end"), [days[:2], days[1:]]
+    data["level"] = "time", [200.0, np.nan]
+    data["flag"], data["note"] = ("time", [True, False]), ("time", ["é", "two"])
+    data.level.encoding = {"dtype": "i1", "_Unsigned": "true", "_FillValue": -1}
+    data.time.encoding["units"] = "days since 2001-01-01"
+    write(data, "data.nc")
+    for step in "data.nc data.zarr", "data.zarr again.nc", "data.nc rows.csv --drop limits":
+        dkrr(f"convert {step}")
+    xr.testing.assert_identical(read("again.nc"), data)
+    assert list(read("rows.csv").time) == ["2001-02-29 00:00:00", "2001-02-30 00:00:00"]
+
+
+def test_files_may_be_urls(model):
+    write(TABLE, "table.csv")
+    root = f"memory://{uuid.uuid4().hex}"
+    steps = ["table.csv", *(f"{root}/table.{kind}" for kind in ("parquet", "zarr", "csv"))]
+    for source, out in itertools.pairwise([*steps, "again.csv"]):
+        dkrr(f"convert {source} {out}")
+    pd.testing.assert_frame_equal(read("again.csv"), TABLE)
+
+
+def test_a_terminated_command_leaves_nothing(model):
+    words = ["predict", "model", "--grid", "a=0:1:0.0001,b=0:1:0.0001", "--out", "out.zarr"]
+    code = "from dask_dkrr.cli import main; main()"
+    with subprocess.Popen([sys.executable, "-c", code, *words]) as process:
+        while process.poll() is None and not list(Path().glob("out.zarr*/y/c")):
+            time.sleep(0.05)
+        process.terminate()
+    assert process.returncode == 128 + signal.SIGTERM
+    assert [path.name for path in Path().iterdir()] == ["model"]
 
 
 def test_times_that_are_not_dates(ferret_file):

@@ -78,7 +78,7 @@ def plan(as_json: bool, **problem: Any) -> None:
     "--max-distance",
     type=options.value,
     metavar="DISTANCE",
-    help="Predict only this near to the training data.",
+    help="Predict only this near to the data: km on the sphere, else the features' units.",
 )
 @options.features
 @options.reading
@@ -103,18 +103,19 @@ def predict(
     if (file is None) == (grid is None):
         raise click.UsageError("Give either a FILE or --grid to predict on.")
     from ..data.files import grids, transfer, writing
+    from ..data.files.variables import Query
     from ..estimator import load
 
     writing.check_destination(out)
     fitted = load(model)
 
     def evaluate(X: Any, mask: Any) -> Any:
-        return fitted.predict(
-            X, std, mask, **({"max_distance": max_distance} if max_distance is not None else {})
-        )
+        return fitted.predict(X, std, mask, max_distance)
 
+    query = Query.of(fitted, features)
+    reading |= {"levels": query.levels}
     with _open(file, reading) if file else nullcontext(grids.regular_grid(grid or {})) as source:
-        names = transfer.predict(evaluate, source, _query(fitted, features), where, out)
+        names = transfer.predict(evaluate, source, query, where, out)
     show(as_json, {"out": out, "variables": names}, f"Saved {', '.join(names)} to {out}.")
 
 
@@ -138,13 +139,14 @@ def score(
 ) -> None:
     """Print the R² of MODEL on the rows of FILE."""
     from .. import views
-    from ..data.files.variables import scoring_data
+    from ..data.files.variables import Query, scoring_data
     from ..estimator import load
 
     fitted = load(model)
     targets = target or views.facts(fitted)["targets"]
-    with _open(file, reading) as source:
-        r2 = fitted.score(*scoring_data(source, _query(fitted, features), targets, weights))
+    query = Query.of(fitted, features)
+    with _open(file, reading | {"levels": query.levels}) as source:
+        r2 = fitted.score(*scoring_data(source, query, targets, weights))
     show(as_json, {"r2": r2}, f"R2 = {r2:.6f}")
 
 
@@ -210,10 +212,3 @@ def _open(file: str, reading: Given) -> Any:
     from ..data.files.source import Reading
 
     return open_file(file, Reading(**reading))
-
-
-def _query(model: Any, given: list[str] | None) -> Any:
-    from ..data.files.variables import Query
-
-    names = getattr(model, "feature_names_in_", None)
-    return Query(None if names is None else list(names), given)

@@ -102,7 +102,7 @@ reading = _together(
     "reading",
     {
         "--decode-times/--no-decode-times": {"help": "Zarr, NetCDF: times as dates, or numbers."},
-        "--categories": _takes(names, "NAMES", "CSV: columns of labels, even if they are digits."),
+        "--categories": _takes(names, "NAMES", "Features that are labels, even if of digits."),
         "--missing": _takes(str, "TEXT", "CSV: one more mark of a missing value.", multiple=True),
         "--decimal": _takes(click.Choice(".,"), "MARK", "CSV: the decimal mark, '.' or ','."),
         "--date-format": _takes(str, "FORMAT", "CSV: how dates are spelled, such as %d/%m/%Y."),

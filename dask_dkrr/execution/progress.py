@@ -2,12 +2,14 @@
 
 import html
 import sys
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
 from typing import Any
 
+from dask.callbacks import Callback
 from tqdm import tqdm
-from tqdm.dask import TqdmCallback
 
 PATIENCE = 1.0  # seconds before a bar appears
 _TEXT = "{n_fmt}/{total_fmt} tasks, {elapsed} so far, {remaining} to go"
@@ -22,18 +24,42 @@ class _NotebookBar(tqdm):
     def status_printer(file: Any) -> None:
         pass
 
-    def display(self, msg: str | None = None, pos: int | None = None) -> bool:
+    def display(self, msg: str | None = None, pos: int | None = None) -> None:
         from IPython.display import display
 
-        text = html.escape(self.format_meter(**self.format_dict | {"bar_format": _TEXT}))
+        text = self.format_meter(**self.format_dict | {"bar_format": _TEXT})
         bar = f'<progress value="{self.n}" max="{self.total}"></progress>'
-        closing = msg == ""
-        view = {"text/html": "" if closing else f"{html.escape(self.desc)} {bar} {text}"}
+        view = {"text/html": f"{html.escape(self.desc)} {bar} {html.escape(text)}"}
         if self._handle:
             self._handle.update(view, raw=True)
-        elif not closing:
+        else:
             self._handle = display(view, raw=True, display_id=True)
-        return False
+
+    def close(self) -> None:
+        if self._handle and not self.disable:
+            self._handle.update({"text/html": ""}, raw=True)
+        super().close()
+
+
+class _LocalBar(Callback):
+    """Follows the computations of the thread that made it. Dask's callbacks are global."""
+
+    def __init__(self, new_bar: Callable[..., Any]) -> None:
+        super().__init__()
+        self._new_bar, self._thread = new_bar, threading.get_ident()
+        self._bars: dict[int, Any] = {}
+
+    def _start_state(self, graph: Any, state: Any) -> None:
+        if threading.get_ident() == self._thread:
+            self._bars[id(state)] = self._new_bar(total=len(state["ready"]) + len(state["waiting"]))
+
+    def _posttask(self, key: Any, result: Any, graph: Any, state: Any, worker: Any) -> None:
+        if id(state) in self._bars:
+            self._bars[id(state)].update()
+
+    def _finish(self, graph: Any, state: Any, failed: bool) -> None:
+        if id(state) in self._bars:
+            self._bars.pop(id(state)).close()
 
 
 def _bar_class() -> Any:
@@ -50,7 +76,7 @@ def _style(label: str) -> dict[str, Any]:
 
 def local_bar(label: str) -> AbstractContextManager[Any]:
     kind = _bar_class()
-    return TqdmCallback(tqdm_class=kind, delay=PATIENCE, **_style(label)) if kind else nullcontext()
+    return _LocalBar(partial(kind, delay=PATIENCE, **_style(label))) if kind else nullcontext()
 
 
 def follow(futures: Sequence[Any], label: str) -> None:

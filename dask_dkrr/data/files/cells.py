@@ -82,7 +82,9 @@ class Column:
         self._database, self._key, self._name, self._reading = database, key, name, reading
         marks = [mark.lower() for mark in reading.missing]
         self._value = self._without([*MISSING, *NO_NUMBER, *SPREADSHEET_ERRORS, *marks])
-        self._label = self._without([*(("",) if name in reading.categories else MISSING), *marks])
+        levels = {level.lower() for level in reading.levels.get(name, ())}
+        blanks = [""] if name in reading.categories else [m for m in MISSING if m not in levels]
+        self._label = self._without([*blanks, *marks])
         self._whole = not self._find(f"NOT {_matches(WHOLE)}")
         self._marks = [m for m in NUMBER if self._whole or not self._find(f"NOT {_is_number(m)}")]
 
@@ -93,7 +95,12 @@ class Column:
 
     def meaning(self, decimal: str | None, doubtful: str) -> Meaning:
         """``decimal`` is the file's mark. With none, what matches ``doubtful`` is refused."""
-        if self._name in self._reading.categories:
+        levels = self._reading.levels.get(self._name, ())
+        # Levels that are plain whole numbers match by value: 1.0 is the level 1.
+        spelled = levels and not (
+            self._marks and all(re.fullmatch(r"0|-?[1-9]\d*", x) for x in levels)
+        )
+        if spelled or self._name in self._reading.categories:
             return self._as_labels()
         if not self._find("true"):
             return Meaning("NULL::DOUBLE", is_empty=True)

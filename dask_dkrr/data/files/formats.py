@@ -51,4 +51,5 @@ def open_file(path: str, reading: Reading) -> Iterator[Source]:
             case _:
                 source = Csv(path, reading, cleanup)
         require_names(reading.categories, source.names, path)
+        source.categories = [*source.categories, *reading.categories]
         yield source

@@ -30,6 +30,7 @@ class Parquet(Source):
         except pa.ArrowException as error:
             raise ValueError(f"{path} is not a whole Parquet file. Write it again.") from error
         self.path, self.names, self._schema = path, whole.schema.names, whole.schema
+        self.categories = [each.name for each in whole.schema if pa.types.is_dictionary(each.type)]
 
     @property
     def data_names(self) -> list[str]:

@@ -1,8 +1,8 @@
 """What every open file offers: its variables by name, or its rows in batches."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
@@ -24,12 +24,14 @@ class Reading:
     skip_lines: int | None = None
     missing: Sequence[str] = ()
     categories: Sequence[str] = ()
+    levels: Mapping[str, Sequence[str]] = field(default_factory=dict)  # that a model knows
     workdir: str | None = None
 
 
 class Source(ABC):
     path: str
     names: list[str]
+    categories: Sequence[str] = ()  # variables that hold labels, even if those are digits
     is_table = True
     delimiter, decimal = ",", "."  # for writing these rows as text
 

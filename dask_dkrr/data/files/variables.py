@@ -1,6 +1,6 @@
 """Picking a file's variables by name, as the arguments of a fit or a prediction."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,7 +25,7 @@ def training_data(
     if leaked := set(target) & set(features or ()):
         raise ValueError(f"{leaked.pop()!r} is both a target and a feature. Drop it from one.")
     if features is None and not source.is_table:
-        data = source.dataset(others)
+        data = _declared(source, others)
         y = _target(data, target)
         if _is_gridded(y, source, others):
             return y.drop_vars(drop, errors="ignore").coords, y, data.get(weights)
@@ -34,11 +34,18 @@ def training_data(
     features = [name for name in features if name not in drop]
     if not features:
         raise ValueError(f"{source.path} has no feature left. Name some with --features.")
-    data = source.dataset(list(dict.fromkeys([*features, *others])))
+    data = _declared(source, list(dict.fromkeys([*features, *others])))
     y = _target(data, target)
     is_matrix = len(features) == 1 and set(data[features[0]].dims) - set(y.dims)
     X = data[features[0]] if is_matrix else {name: data[name] for name in features}
     return X, y, data.get(weights)
+
+
+def _declared(source: Source, names: list[str]) -> xr.Dataset:
+    data = source.dataset(names).copy()
+    for name in set(source.categories) & set(data.variables):
+        data.variables[name].attrs["categorical"] = True
+    return data
 
 
 def _target(data: xr.Dataset, targets: Sequence[str]) -> Any:
@@ -64,7 +71,16 @@ class Query:
     ``names``, or else found by those names. A model without names has ``None``."""
 
     names: Sequence[str] | None
-    given: Sequence[str] | None = None
+    given: Sequence[str] | None
+    levels: Mapping[str, Sequence[str]]  # of the model's categories, by their names in the file
+
+    @classmethod
+    def of(cls, model: Any, given: Sequence[str] | None) -> "Query":
+        names = list(getattr(model, "feature_names_in_", ())) or None
+        renamed = dict(zip(names or (), given or (), strict=False))
+        categories = model.report_.get("categories", {})
+        levels = {renamed.get(name, name): found for name, found in categories.items()}
+        return cls(names, given, levels)
 
     def needed(self, source: Source, extra: Sequence[str] = ()) -> list[str]:
         require_names([*(self.given or ()), *extra], source.names, source.path)

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import dask
@@ -10,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import xarray as xr
+from dask.array.core import normalize_chunks
 
 from ...execution.resources import Resources
 from ...storage import folders
@@ -18,8 +20,8 @@ from .parquet import write_parquet
 from .source import Source
 
 # How values are packed means the same in every format; chunks and compression do not.
-_PORTABLE = {"dtype", "scale_factor", "add_offset", "_FillValue", "units", "calendar"}
-_CHUNK_BYTES = "32MiB"
+_PORTABLE = {"dtype", "scale_factor", "add_offset", "_FillValue", "_Unsigned", "units", "calendar"}
+_CHUNK_BYTES = 2**25
 # A spreadsheet runs a cell that starts like this, unless it is a mere number or sign.
 _FORMULA = r"^\s*[=+@-]"
 _HARMLESS = r"^\s*[+−-]*([\d.,'’\s\x{a0}\x{202f}]*([eE][+-]?\d+)?|(?i:inf|infinity))\s*$"
@@ -38,21 +40,20 @@ def holds_tables(path: str) -> bool:
 
 def write_arrays(data: xr.Dataset, path: str, label: str) -> None:
     data = data.copy()
-    for variable in data.variables.values():
+    for name, variable in data.variables.items():
+        if name not in data.indexes:
+            variable.data = _evenly_chunked(variable)
         variable.encoding = _portable(variable)
-        if variable.dtype.kind == "O" and variable.chunks:
-            variable.data = variable.data.map_blocks(_as_text, meta=_as_text(np.empty(0, object)))
-    data = data.assign({name: _evenly_chunked(data.variables[name]) for name in data.data_vars})
-    data = data.assign_coords(
-        {name: _evenly_chunked(v) for name, v in data.coords.variables.items() if v.chunks}
-    )
     with folders.new_folder(folders.locate(path)) as draft:
         if format_of(path) == "zarr":
             writing, probe = data.to_zarr(draft, compute=False, zarr_format=3), f"{draft}/zarr.json"
         else:
             writing, probe = data.to_netcdf(draft, engine="netcdf4", compute=False), draft
         folders.require_shared(probe, path, "Write to")
-        Resources.detect().compute(label, writing)
+        resources = Resources.detect()
+        # After a failure, running tasks must end before the draft goes, or they write it anew.
+        with ThreadPoolExecutor(resources.threads) as pool, dask.config.set(pool=pool):
+            resources.compute(label, writing)
 
 
 def _portable(variable: xr.Variable) -> dict[str, Any]:
@@ -69,14 +70,18 @@ def _as_text(values: Any) -> Any:
     return np.where(pd.isna(values), "", values).astype(np.dtypes.StringDType())
 
 
-def _evenly_chunked(variable: xr.Variable) -> xr.Variable:
-    """Zarr needs chunks of one size."""
+def _evenly_chunked(variable: xr.Variable) -> Any:
+    """The values in chunks of one size, as Zarr needs them, and that follow those on disk."""
     if variable.chunks:
-        return variable.chunk({dim: max(*sizes, 1) for dim, sizes in variable.chunksizes.items()})
-    if variable.dtype.kind == "O" or not variable.size:
-        return variable
-    with dask.config.set({"array.chunk-size": _CHUNK_BYTES}):
-        return variable.chunk("auto")
+        values = variable.data.rechunk(tuple(max(*sizes, 1) for sizes in variable.chunks))
+        is_text = variable.dtype.kind == "O"
+        return values.map_blocks(_as_text, meta=_as_text(values._meta)) if is_text else values
+    if variable.dtype.kind in "OT" or not (variable.ndim and variable.size):
+        return variable.data
+    preferred = variable.encoding.get("preferred_chunks", {})
+    stored = tuple(preferred.get(dim, size) for dim, size in variable.sizes.items())
+    chunks = normalize_chunks("auto", variable.shape, _CHUNK_BYTES, variable.dtype, stored)
+    return variable.chunk(dict(zip(variable.dims, map(max, chunks), strict=True))).data
 
 
 def write_table(batches: Iterator[pa.Table], path: str, like: Source) -> None:
