@@ -125,7 +125,11 @@ class Modes(Record):
         self, kind: int, shape: tuple[int, ...], count: int, eps: float, X: Matrix
     ) -> finufft.Plan:
         # Sorting the points pays only when the grid outgrows the cache.
-        options: dict[str, Any] = {"nthreads": 1, "upsampfac": 2.0, "spread_sort": int(math.prod(shape) > 2**16)}
+        options: dict[str, Any] = {
+            "nthreads": 1,
+            "upsampfac": 2.0,
+            "spread_sort": int(math.prod(shape) > 2**16),
+        }
         plan = finufft.Plan(kind, shape, count, eps, -1 if kind == 1 else 1, **options)
         scales = 2 * np.pi / self.periods
         plan.setpts(*((X[:, k] - self.centre[k]) * scales[k] for k in range(len(scales))))

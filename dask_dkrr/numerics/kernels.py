@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
-from scipy.spatial.distance import cdist
 
 from . import loops
 from .arrays import Block, Matrix, Vector
@@ -87,21 +86,6 @@ class RadialKernel(Record):
 
     def diagonal(self, A: Matrix) -> Vector:
         return np.ones(len(A))
-
-    def growth(self, X: Matrix, Z: Matrix) -> Matrix:
-        """``-K'(r) / r`` among ``X``, where ``Z`` is ``X`` centred and divided by the widths.
-
-        Times ``(z_i - z_j)²`` it is the slope of an entry by the log of that column's width.
-        """
-        smoothness, a, b = self.formula
-        if math.isinf(smoothness):
-            return 2 * self.matrix(X, X)
-        rate = math.sqrt(2 * smoothness)
-        s = cdist(Z * rate, Z * rate)
-        polynomial = b * s + (a - 2 * b)
-        if a != 1:  # a kink at zero
-            polynomial += (1 - a) / np.where(s > 1e-9, s, np.inf)
-        return rate**2 * polynomial * RadialKernel("matern12", self.widths / rate).matrix(X, X)
 
     def for_scaled_rows(self) -> "RadialKernel":
         """The same kernel, as a function of what :meth:`scale` returns."""

@@ -1,45 +1,99 @@
 """The marginal likelihood of a small neighbourhood of rows, and its slopes."""
 
-from typing import NamedTuple
+import math
 
 import numpy as np
 
-from . import lapack
+from . import lapack, loops
 from .arrays import Block, Matrix, Vector
-from .kernels import RadialKernel, middle
-from .ridge import factor_kernel, solve_factored
+from .compiler import compiled
+from .kernels import RadialKernel
+
+LEAST_RIDGE = 1e-11  # with which a few hundred rows can always be factored
+LOG_2 = math.log(2)
 
 
-class Evidence(NamedTuple):
-    """Terms that add up over neighbourhoods, for ``A = K + diag(noise / w)``.
+def evidence(kernel: RadialKernel, noise: float, rows: Block) -> Matrix:
+    """A row for ``log det A`` and one for ``Σ yᵀ A⁻¹ y``, where ``A = K + diag(noise / w)``.
 
-    Slopes are by the log of each coordinate's width, and last by the log of the noise.
+    Each holds the slope by the log of each width, the slope by the log of the noise, and the value.
     """
-
-    log_determinant: float
-    energy: float  # yᵀ A⁻¹ y, averaged over the targets
-    determinant_slopes: Vector
-    energy_slopes: Vector
+    scales = kernel.formula.stretch / kernel.widths
+    return _evidence(rows.X, scales, rows.y, rows.w, noise, kernel.formula.profile)
 
 
-def evidence(kernel: RadialKernel, noise: float, rows: Block) -> Evidence:
-    ridge = noise / rows.w
-    inverse, _ = factor_kernel(kernel, rows.X, ridge)
-    log_determinant = 2 * np.log(inverse.diagonal()).sum()
-    alpha = solve_factored(inverse, rows.y) / np.sqrt(rows.y.shape[1])
+@compiled
+def _evidence(
+    X: Matrix, scales: Vector, y: Matrix, w: Vector, noise: float, profile: loops.Profile
+) -> Matrix:
+    n, d = X.shape
+    rows, alpha = np.empty((n, d)), np.empty((y.shape[1], n))
+    for i in range(n):
+        for k in range(d):
+            rows[i, k] = (X[i, k] - X[0, k]) * scales[k]
+        for t in range(len(alpha)):
+            alpha[t, i] = y[i, t]
+    columns = loops.padded_columns(rows)
+    gram = np.empty((n, columns.shape[1]))
+    loops.fill(gram, rows, columns, profile, True)
+    inverse, out = gram.copy(), np.zeros((2, d + 2))
+    for i in range(n):
+        inverse[i, i] += max(noise / w[i], LEAST_RIDGE)
+    if not lapack.cholesky(inverse):
+        out[0, d + 1] = np.inf
+        return out
+    lapack.cholesky_solve(inverse, alpha)
+    for i in range(n):
+        out[0, d + 1] += 2 * np.log(inverse[i, i])
     lapack.invert(inverse)
+    for i in range(n):
+        out[0, d] += inverse[i, i] * noise / w[i]
+        for t in range(len(alpha)):
+            out[1, d] -= alpha[t, i] ** 2 * noise / w[i]
+            out[1, d + 1] += alpha[t, i] * y[i, t]
+    _add_width_slopes(out, columns, gram, inverse, alpha, profile)
+    return out
 
-    Z = (rows.X - middle(rows.X)) / kernel.widths
-    growth = np.triu(kernel.growth(rows.X, Z), 1)
-    determinant_slopes = [*_pair_sums(inverse * growth, Z), inverse.diagonal() @ ridge]
-    growth *= alpha @ alpha.T
-    energy_slopes = [*_pair_sums(growth, Z), np.sum(ridge @ alpha**2)]
-    energy = np.sum(alpha * rows.y) / np.sqrt(rows.y.shape[1])
-    return Evidence(log_determinant, energy, np.array(determinant_slopes), -np.array(energy_slopes))
 
-
-def _pair_sums(upper: Matrix, Z: Matrix) -> Vector:
-    """``Σ_ij G_ij (z_i - z_j)²`` for each column ``z``, where ``G = upper + upperᵀ``."""
-    products = upper @ np.column_stack([Z, Z * Z, np.ones(len(Z))])
-    d = Z.shape[1]
-    return 2 * np.sum(Z * (Z * products[:, -1:] - 2 * products[:, :d]) + products[:, d:-1], axis=0)
+@compiled
+def _add_width_slopes(
+    out: Matrix,
+    columns: Matrix,
+    gram: Matrix,
+    inverse: Matrix,
+    alpha: Matrix,
+    profile: loops.Profile,
+) -> None:
+    """An entry's slope by the log of a width is ``-K'(s) / s`` times that squared difference."""
+    root, a, b = profile
+    n = len(gram)
+    squares = np.empty((len(columns), n))
+    distance, by_inverse, by_alpha = np.empty(n), np.empty(n), np.empty(n)
+    for i in range(n - 1):
+        later, values, inverses = n - 1 - i, gram[i, i + 1 :], inverse[i, i + 1 :]
+        for j in range(later):
+            distance[j] = by_alpha[j] = 0
+        for k in range(len(columns)):
+            own, others, square = columns[k, i], columns[k, i + 1 :], squares[k]
+            for j in range(later):
+                square[j] = (others[j] - own) ** 2
+                distance[j] += square[j]
+        for t in range(len(alpha)):
+            own, others = alpha[t, i], alpha[t, i + 1 :]
+            for j in range(later):
+                by_alpha[j] += own * others[j]
+        for j in range(later):
+            s = np.sqrt(distance[j]) + 1e-12
+            matern = (LOG_2 - a + s * (a * LOG_2 - 2 * b + s * b * LOG_2)) / (
+                s + s * s * (a + b * s)
+            )
+            growth = 2 * values[j] * (matern if root else 2 * LOG_2)  # twice: K is symmetric
+            by_inverse[j] = growth * inverses[j]
+            by_alpha[j] *= growth
+        for k in range(len(columns)):
+            first, second, square = 0.0, 0.0, squares[k]
+            for j in range(later):
+                first += by_inverse[j] * square[j]
+                second += by_alpha[j] * square[j]
+            out[0, k] += first
+            out[1, k] -= second

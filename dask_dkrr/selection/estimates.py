@@ -10,9 +10,11 @@ from ..numerics.kernels import RadialKernel
 from . import neighbourhoods
 from .widths import Estimate, Likelihood
 
-NEIGHBOURHOODS, NEIGHBOURHOOD_ROWS = 16, 150
+NEIGHBOURHOODS, NEIGHBOURHOOD_ROWS = 40, 100
 LARGE_NEIGHBOURHOOD_ROWS = 300
 WHOLE_ROWS = 400  # up to here, the likelihood is that of all rows
+# Rougher kernels need larger widths to reach as far: each one's, as a multiple of its start's.
+STRETCH = {"matern12": 2.0, "matern32": 1.0, "matern52": 0.75, "gaussian": 0.9}
 DIFFUSE = 0.25  # effective parameters for each row, below which noise hides the local detail
 
 
@@ -37,7 +39,9 @@ def zoom_in(
     if dense.size <= WHOLE_ROWS:
         return Fitted(likelihood.maximise(guess, [dense], steps=40), [dense], False)
     count = min(NEIGHBOURHOODS, 2 * dense.size // NEIGHBOURHOOD_ROWS)
-    near = neighbourhoods.around(dense, anchors[:count], guess.kernel.widths, NEIGHBOURHOOD_ROWS)
+    widths = guess.kernel.widths
+    near = neighbourhoods.around(dense, anchors[: 4 * count], widths, NEIGHBOURHOOD_ROWS)
+    near = neighbourhoods.where_targets_vary(near, count)
     local = likelihood.maximise(guess, near, steps=24)
     if local.freedom >= DIFFUSE:
         return Fitted(local, near, False)
@@ -52,8 +56,10 @@ def for_each_kernel(likelihood: Likelihood, fitted: Fitted, names: Sequence[str]
     for name in names:
         if name != fitted.estimate.kernel.name:
             start = found[-1] if name == "gaussian" else found[0]
-            start = replace(start, kernel=RadialKernel(name, start.kernel.widths))
-            found.append(likelihood.maximise(start, fitted.neighbourhoods, steps=8))
+            start = replace(start, kernel=RadialKernel(name, start.kernel.widths * STRETCH[name]))
+            found.append(
+                likelihood.maximise(start, fitted.neighbourhoods, steps=6 if fitted.diffuse else 14)
+            )
     return sorted((estimate for estimate in found if estimate.kernel.name in names), key=_loss)
 
 

@@ -12,6 +12,7 @@ from .neighbourhoods import patch_cores
 RANDOM_SHARE, MOST_RANDOM_ROWS = 0.15, 3000
 REGIONS, HELD_REGIONS, MOST_REGION_ROWS = 150, 10, 1500
 FEWEST_REGION_ROWS = 8
+GAP_ROWS = 2**14
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,9 +57,18 @@ def split(sample: Block, patches: Block | None, widths: Vector, seed: int) -> Sp
     return Split(rows.take(kept), held, int(kept[: sample.size].sum()))
 
 
-def has_regions(sample: Block, widths: Vector) -> bool:
-    """Whether the rows have few enough dimensions for gaps to differ from missing rows."""
-    return is_thin(sample.X[:8192] / widths)
+def has_gaps(sample: Block, widths: Vector) -> bool:
+    """Whether points between the rows often lie far from all of them.
+
+    In many dimensions they always do, and a gap is no different from a missing row.
+    """
+    Z = sample.X[:GAP_ROWS] / widths
+    if len(Z) < 100 or not is_thin(Z):
+        return False
+    tree, pairs = search_tree(Z), min(1000, len(Z) // 2)
+    spacing = np.quantile(nearest(tree, Z[:pairs], 3)[0][:, 2], 0.9)
+    between = nearest(tree, (Z[:pairs] + Z[-pairs:]) / 2, 1)[0]
+    return bool(np.mean(between > 2 * spacing) > 0.01)
 
 
 def _in_held_regions(Z: Matrix, sample: Matrix) -> Indices:

@@ -3,10 +3,11 @@
 import numpy as np
 
 from ..data.patches import Anchors
+from ..execution.resources import local_threads
 from ..numerics.arrays import Block, Indices, Matrix, Vector
 from ..numerics.centres import nearest, search_tree
 
-PATCHES, PATCH_ROWS = 48, 1200
+PATCHES, PATCH_ROWS = 96, 800
 CLOSE_PAIRS = 500
 
 
@@ -19,8 +20,18 @@ def around(rows: Block, anchors: Matrix, widths: Vector, size: int) -> list[Bloc
     """The ``size`` rows nearest to each anchor."""
     if rows.size <= size:
         return [rows]
-    squared = (_squared_distances(rows.X, point, widths) for point in anchors)
-    return [rows.take(np.sort(np.argpartition(row, size)[:size])) for row in squared]
+    found = nearest(search_tree(rows.X / widths), anchors / widths, size, local_threads())[1]
+    return [rows.take(some) for some in np.sort(found)]
+
+
+def where_targets_vary(candidates: list[Block], count: int) -> list[Block]:
+    """Draw in proportion to the targets' variance, as that is where errors arise.
+
+    Flat neighbourhoods would also reward dropping features that matter elsewhere.
+    """
+    variances = np.array([block.y.var(axis=0).sum() for block in candidates])
+    luck = np.random.default_rng(0).exponential(size=len(candidates))
+    return [candidates[i] for i in np.argsort(-variances / luck, kind="stable")[:count]]
 
 
 def at_random(sample: Block, count: int, size: int) -> list[Block]:

@@ -1,7 +1,7 @@
 """Letting held-out error choose among estimates, and then adjust the winner."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -14,6 +14,7 @@ from .widths import Estimate, Likelihood
 CHANCE = 0.5  # a gain must exceed this many of its standard errors
 WORTHWHILE = 1e-3
 NOISE_STEP = 4.0
+NOISE_JUMPS = (1e-4, 3e-3)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +36,10 @@ class Panel:
             return rivals[int(np.argmax(gains))] if max(gains) > WORTHWHILE else holder
 
         best, moves = winner(candidates[0], candidates[1:]), None
+        if rounds and self.likelihood.free_noise:  # far below the noise, small steps change nothing
+            best = winner(
+                best, [replace(best, noise=n) for n in NOISE_JUMPS if n > 20 * best.noise]
+            )
         for _ in range(rounds):
             moves = moves or self._moves(best)
             rivals = [best.scaled(*move) for move in moves]

@@ -147,7 +147,9 @@ class Tuner:
         )
         self.patches, self.passes = self.scales(found), 1
         dense = without_copies(self.patches)
-        return estimates.zoom_in(self.likelihood, estimate, rows, dense, self.sample.X)
+        return estimates.zoom_in(
+            self.likelihood, estimate, rows, dense, self.sample.X[: len(anchors.points)]
+        )
 
     def _grid_points(self, estimate: Estimate) -> int:
         kernel, lam = self.in_own_units(estimate, "fourier")

@@ -8,15 +8,17 @@ from typing import Any
 import numpy as np
 from scipy.optimize import minimize
 
-from ..numerics.arrays import Block, Indices, Vector
+from ..numerics.arrays import Block, Indices, Matrix, Vector
 from ..numerics.kernels import RadialKernel
-from ..numerics.likelihood import Evidence, evidence
+from ..numerics.likelihood import evidence
 
 Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
 LOG_WIDTHS = (-16.0, 7.0)  # in units of the feature's spread
 LOG_NOISE = (-23.0, 9.0)
-PRIOR_SPREAD = 2.0  # of log widths about their start: holds those that the rows say nothing about
+# Spreads of the logs about their start, which hold what the rows say nothing about.
+WIDTH_PRIOR, NOISE_PRIOR = 1.5, 3.0
+SHARES = 4  # of the neighbourhoods, for threads; fixed, so that sums round alike everywhere
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,20 +52,22 @@ class Likelihood:
         first = np.unique(self.owners, return_index=True)[1]
         origin = np.log([*start.kernel.widths[first].clip(max=1e100), start.noise])
         free = np.array([self.free_widths] * len(first) + [self.free_noise])
-        seen = []
+        prior_spread = np.array([WIDTH_PRIOR] * len(first) + [NOISE_PRIOR])
+        shares = [neighbourhoods[i::SHARES] for i in range(min(SHARES, len(neighbourhoods)))]
+        n_targets, seen = neighbourhoods[0].y.shape[1], []
 
         def objective(shift: Vector) -> tuple[float, Vector]:
             point = origin.copy()
             point[free] += shift
             kernel = replace(start.kernel, widths=np.exp(point[self.owners]))
-            parts = self.map(partial(evidence, kernel, np.exp(point[-1])), neighbourhoods)
-            total = Evidence._make(map(sum, zip(*parts, strict=True)))
-            amplitude = total.energy / rows + 1e-12
-            loss = np.log(amplitude) + total.log_determinant / rows
-            slopes = (total.energy_slopes / amplitude + total.determinant_slopes) / rows
+            share = partial(_total_evidence, kernel, np.exp(point[-1]))
+            determinant, energy = np.sum(list(self.map(share, shares)), axis=0) / rows
+            amplitude = energy[-1] / n_targets + 1e-12
+            loss = np.log(amplitude) + determinant[-1]
+            slopes = (energy / n_targets / amplitude + determinant)[:-1]
             slopes = np.append(np.bincount(self.owners, slopes[:-1]), slopes[-1])
-            pull = np.append((point - origin)[:-1], 0) / PRIOR_SPREAD**2 / rows
-            freedom = 1 - total.determinant_slopes[-1] / rows
+            pull = (point - origin) / prior_spread**2 / rows
+            freedom = 1 - determinant[-2]
             seen.append(Estimate(kernel, float(np.exp(point[-1])), amplitude, freedom, loss / 2))
             return loss + pull @ (point - origin), (slopes + 2 * pull)[free]
 
@@ -83,3 +87,7 @@ class Likelihood:
         else:
             objective(np.zeros(free.sum()))
         return min(seen, key=lambda estimate: estimate.loss)
+
+
+def _total_evidence(kernel: RadialKernel, noise: float, neighbourhoods: Sequence[Block]) -> Matrix:
+    return np.sum([evidence(kernel, noise, rows) for rows in neighbourhoods], axis=0)
