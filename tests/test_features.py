@@ -224,7 +224,7 @@ def test_tuned_widths_pass_back_in_and_survive_saving(tmp_path):
     tuned = model("auto", period=PERIODS).fit(MIXED, Y)
     assert list(tuned.sigma_) == ["lon", "lat", "time", "time_cycle", "soil", "angle"]
     queries = MIXED.assign(soil=np.where(X > 0.5, SOIL, "peat"), lon=LON + 3)
-    expected = model(tuned.sigma_, period=PERIODS).fit(MIXED, Y).predict(queries)
+    expected = tuned.predict(queries)
     sigma = tuned.sigma_ | {"time": np.timedelta64(pd.Timedelta(days=77), "ns")}
     for name, fitted in {
         "tuned": tuned,
@@ -298,3 +298,9 @@ def test_long_columns_are_encoded_as_short_ones_are():
     fitted = model([3000, 3000, "1 year", 1, 90], period=PERIODS).fit(MIXED, Y)
     long = dd.from_pandas(pd.concat([MIXED] * 45, ignore_index=True), 1)
     assert_close(fitted.predict(long), np.tile(fitted.predict(MIXED), 45))
+
+
+def test_a_name_comes_before_a_role():
+    data = pd.DataFrame({"x": LON, "y": LAT, "start": TIMES})
+    fitted = model([3000, 3000, "1 year"], sphere=("x", "y")).fit(data, Y)
+    assert_close(fitted.predict(data.assign(lon=0, lat=0, date=TIMES[0])), fitted.predict(data))

@@ -162,6 +162,10 @@ def test_a_curvilinear_grid_gives_the_targets_own_longitude(ds, tmp_path, no_com
         guess = fitted.predict(sst.coords)
     assert_close(guess, reference.predict(table))
     assert_close(fitted.predict(ds.ocean.coords), reference.predict(ds.ocean.coords))
+    named_as_counters = model(4000, sphere=("x", "y")).fit(
+        table.set_axis(["x", "y"], axis=1), grid.values.ravel()
+    )
+    assert_close(named_as_counters.predict(sst.drop_vars(["ULONG", "ULAT"]).coords), guess)
     with pytest.raises(ValueError, match="could each be the longitude"):
         reference.predict(sst.coords)
 

@@ -22,6 +22,14 @@ def signs_of(variables: Mapping[Any, xr.DataArray]) -> dict[str, Sign | None]:
     }
 
 
+def without_counters(variables: Mapping[str, xr.DataArray]) -> dict[str, Sign | None]:
+    """The signs of all but the integer indexes that only count the cells of a curvilinear grid."""
+    signs = signs_of(variables)
+    located = {dim for name in holders(signs, LONGITUDE) for dim in variables[name].dims}
+    counters = [name for name in located & signs.keys() if variables[name].dtype.kind in "iu"]
+    return {name: sign for name, sign in signs.items() if sign or name not in counters}
+
+
 def data_variables(X: Any) -> Selection:
     """The variables of a Dataset, a dict or a ``.coords``, without scalars and cell bounds."""
     everything = X.variables if isinstance(X, xr.Dataset) else X

@@ -9,8 +9,8 @@ import pandas as pd
 import xarray as xr
 
 from .columns import column_values, unmasked
-from .coordinates import Selection, data_variables, feature_coordinates, signs_of
-from .roles import match
+from .coordinates import Selection, data_variables, feature_coordinates, signs_of, without_counters
+from .roles import LONGITUDE, match
 from .schema import Features
 from .table import Field, Layout, Table
 from .tabular import require_names
@@ -136,7 +136,10 @@ def _features(
         return {"x" if X.name is None else str(X.name): X}, {}
     if model is not None and wanted:
         offered = {str(name): X[name] for name in (X.variables if isinstance(X, xr.Dataset) else X)}
-        names = match(wanted, model.roles, signs_of(offered))
+        signs = (
+            without_counters(offered) if LONGITUDE in model.roles.values() else signs_of(offered)
+        )
+        names = match(wanted, model.roles, signs)
         require_names(names, offered, "X")
         return {name: offered[name] for name in names}, {}
     return feature_coordinates(X, target) if isinstance(X, xr.Coordinates) else data_variables(X)

@@ -58,15 +58,13 @@ def match(
     spare = {name: sign for name, sign in offered.items() if name not in wanted}
     matched = []
     for name in wanted:
-        others = holders(spare, roles[name]) if name in roles else []
-        # A curvilinear grid may count its cells with the name that another gives its longitude.
-        by_name = name in offered and (offered[name] is not None or not others)
-        if not by_name and len(others) > 1:
+        others = holders(spare, roles[name]) if name in roles and name not in offered else []
+        if len(others) > 1:
             raise ValueError(
                 f"X has no {name!r}, and {listed(others)} could each be the {roles[name]}. "
                 f"Rename the right one to {name!r}."
             )
-        matched.append(name if by_name or not others else others[0])
+        matched.append(others[0] if others else name)
     return matched
 
 
