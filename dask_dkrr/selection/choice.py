@@ -1,8 +1,9 @@
 """What to fit: the user's settings as they are, and the rest from tuning."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -56,8 +57,8 @@ def choose(request: Request, methods: Sequence[str], features: Features, job: Jo
         return Choice(methods[0], RadialKernel(request.kernel, widths), request.lam)
 
     sample = job.data.survey.sample.take(slice(sample_rows(request, job.sizes)))
-    with ThreadPoolExecutor(local_threads()) as pool, blas.threads(1):
-        tuner = Tuner(request, methods, job, sample, widths, features.owners, pool.map)
+    with ThreadPoolExecutor(local_threads()) as pool:
+        tuner = Tuner(request, methods, job, sample, widths, features.owners, partial(_map, pool))
         verdict = tuner.run()
     kernel, lam = tuner.in_own_units(verdict.estimate, verdict.method)
     choice = Choice(verdict.method, kernel, lam, tuner.passes, {"reason": verdict.reason})
@@ -79,3 +80,10 @@ def choose(request: Request, methods: Sequence[str], features: Features, job: Jo
     held_out = HeldOut(observed, observed - residuals, np.sqrt(trial.variance[:, None] * amplitude))
     trusted = verdict.representative and len(observed) >= FEWEST_CALIBRATION_ROWS
     return replace(choice, held_out=held_out, calibration=(amplitude, noise) if trusted else None)
+
+
+def _map(
+    pool: ThreadPoolExecutor, function: Callable[[Any], Any], items: Iterable[Any]
+) -> list[Any]:
+    with blas.threads(1):
+        return list(pool.map(function, items))

@@ -19,7 +19,7 @@ NOISE_JUMPS = (1e-4, 3e-3)
 
 @dataclass(frozen=True, eq=False)
 class Panel:
-    """Judges, each with the most that its verdict can count, as a share of the loss."""
+    """Judges, each with the weight of its verdict."""
 
     judges: Sequence[tuple[Judge, float]]
     likelihood: Likelihood
@@ -31,7 +31,7 @@ class Panel:
         def winner(holder: Estimate, rivals: Sequence[Estimate]) -> Estimate:
             if not rivals or not self.judges:
                 return holder
-            list(self.likelihood.map(losses, [holder, *rivals]))
+            self.likelihood.map(losses, [holder, *rivals])
             gains = [self._gain(losses(rival), losses(holder)) for rival in rivals]
             return rivals[int(np.argmax(gains))] if max(gains) > WORTHWHILE else holder
 
@@ -62,7 +62,7 @@ class Panel:
 
     def _gain(self, new: Sequence[Vector], old: Sequence[Vector]) -> float:
         pairs = zip(new, old, self.judges, strict=True)
-        return sum(float(np.clip(gain(a, b), -most, most)) for a, b, (_, most) in pairs)
+        return sum(weight * gain(a, b) for a, b, (_, weight) in pairs)
 
 
 def gain(new: Vector, old: Vector) -> float:

@@ -24,7 +24,7 @@ from .widths import Estimate, Likelihood, Map
 EXACT_ROWS = average.USUAL_ROWS
 LEAVE_ONE_OUT_ROWS = 1000  # of a larger sample, where noise hides what neighbours could tell
 ROWS_PER_LANDMARK = 4
-TIE_BREAK = 0.05  # the most that held-out blocks count, unless they were asked for
+GAP_WEIGHT = 0.5  # of held-out blocks beside random rows, if the data has gaps
 LOG_STEP = 1 / 64  # results are rounded, so that the last bits of the input cannot change them
 
 
@@ -172,7 +172,7 @@ class Tuner:
         self, candidates: list[Estimate], split: holdout.Split, diffuse: bool, metric: Vector
     ) -> Estimate:
         design, validation = self.job.design, self.request.validation
-        weights = {"random": math.inf, "blocks": TIE_BREAK if validation is None else math.inf}
+        weights = {"random": 1.0, "blocks": GAP_WEIGHT if validation is None else 1.0}
         kinds = [kind for kind in split.held if validation in (kind, "both", None)] or [*split.held]
         unusual = design.p != 2 or self.job.unlabeled or callable(self.request.kernel)
         if unusual or (self.methods == ["average"] and self._partitions() > 1):
@@ -180,8 +180,8 @@ class Tuner:
             partitions = self._partitions() if self.methods == ["average"] else 1
             shape = self.size, self.job.sizes.unlabeled, partitions, design
             kinds = kinds[:1] if validation is None else kinds
-            panel = [
-                (judges.ByAveraging(split.training, split.held[k], *shape), math.inf) for k in kinds
+            panel: list[tuple[judges.Judge, float]] = [
+                (judges.ByAveraging(split.training, split.held[k], *shape), 1.0) for k in kinds
             ]
             if self.likelihood.free_noise:
                 powers = range(-8, 7, 2) if unusual else (-2,)
@@ -190,7 +190,7 @@ class Tuner:
 
         visible = self._visible()
         local = "cells" in self.methods and not diffuse
-        if validation is None and (diffuse or not holdout.has_regions(self.sample, metric)):
+        if validation is None and (diffuse or not holdout.has_gaps(self.sample, metric)):
             kinds = [kind for kind in kinds if kind != "blocks"]
         panel = [
             (
@@ -203,7 +203,7 @@ class Tuner:
         whole = visible.size <= EXACT_ROWS and self.size <= EXACT_ROWS
         if not local and (validation != "blocks" or not panel):
             rows = visible if whole else visible.take(slice(LEAVE_ONE_OUT_ROWS))
-            panel.append((judges.by_leave_one_out(rows), math.inf))
+            panel.append((judges.by_leave_one_out(rows), 1.0))
         # A judge that sees only a thin sample can rank kernels, but would misjudge the detail.
         adjustable = (local or whole or validation == "blocks") and self.methods != ["fourier"]
         return Panel(panel, self.likelihood).best(candidates, rounds=3 * adjustable)

@@ -12,7 +12,7 @@ from ..numerics.arrays import Block, Indices, Matrix, Vector
 from ..numerics.kernels import RadialKernel
 from ..numerics.likelihood import evidence
 
-Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
+Map = Callable[[Callable[[Any], Any], Iterable[Any]], list[Any]]
 
 LOG_WIDTHS = (-16.0, 7.0)  # in units of the feature's spread
 LOG_NOISE = (-23.0, 9.0)
@@ -61,7 +61,7 @@ class Likelihood:
             point[free] += shift
             kernel = replace(start.kernel, widths=np.exp(point[self.owners]))
             share = partial(_total_evidence, kernel, np.exp(point[-1]))
-            determinant, energy = np.sum(list(self.map(share, shares)), axis=0) / rows
+            determinant, energy = np.sum(self.map(share, shares), axis=0) / rows
             amplitude = energy[-1] / n_targets + 1e-12
             loss = np.log(amplitude) + determinant[-1]
             slopes = (energy / n_targets / amplitude + determinant)[:-1]
