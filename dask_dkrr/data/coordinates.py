@@ -22,7 +22,7 @@ def signs_of(variables: Mapping[Any, xr.DataArray]) -> dict[str, Sign | None]:
     }
 
 
-def without_counters(variables: Mapping[str, xr.DataArray]) -> dict[str, Sign | None]:
+def without_counters(variables: Mapping[Any, xr.DataArray]) -> dict[str, Sign | None]:
     """The signs of all but the integer indexes that only count the cells of a curvilinear grid."""
     signs = signs_of(variables)
     located = {dim for name in holders(signs, LONGITUDE) for dim in variables[name].dims}
