@@ -288,6 +288,28 @@ def test_convert_keeps_calendars_bounds_and_unsigned_bytes():
     assert list(read("rows.csv").time) == ["2001-02-29 00:00:00", "2001-02-30 00:00:00"]
 
 
+@pytest.mark.parametrize("kind", ["zarr", "nc"])
+def test_whole_numbers_keep_every_digit_in_an_array(kind):
+    write(pd.DataFrame({"id": [2**60 + 1, 3], "n": pd.array([1, None])}), "table.parquet")
+    dkrr(f"convert table.parquet table.{kind}")
+    assert read(f"table.{kind}").id.values.tolist() == [2**60 + 1, 3]
+    np.testing.assert_array_equal(read(f"table.{kind}").n, [1, np.nan])
+
+
+@pytest.mark.parametrize("column", [{"m/s": [1.0]}, {"lists": [[1, 2]]}])
+def test_a_column_that_an_array_cannot_hold_is_named(column):
+    write(pd.DataFrame(column), "table.parquet")
+    assert repr(*column) in refusal("convert table.parquet table.zarr")
+
+
+def test_a_damaged_store_gets_one_message_or_a_traceback(model):
+    write(TABLE, "table.zarr")
+    Path("table.zarr/a/c/0").write_bytes(b"junk")
+    assert "damaged" in refusal("predict model table.zarr --out out.zarr")
+    with pytest.raises(RuntimeError):
+        run("--traceback predict model table.zarr --out out.zarr")
+
+
 def test_files_may_be_urls(model):
     write(TABLE, "table.csv")
     root = f"memory://{uuid.uuid4().hex}"

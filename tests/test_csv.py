@@ -125,6 +125,7 @@ REFUSED = {
     "total": ("soil,depth\nclay,1\nsand,2\nTotal,3\n", "sums up"),
     "no header": (CLEAN.split("\n", 1)[1], "Add a header"),
     "repeated name": (CLEAN.replace("lon", "depth"), "named 'depth'"),
+    "spaces": ("lon depth\n1.5 2\n2.5 3\n", "--delimiter ' '"),
     "only a header": ("lon,depth\n", "no rows"),
     "empty": ("", "no rows"),
     "latin-1": (CLEAN.encode("latin-1"), "--encoding"),

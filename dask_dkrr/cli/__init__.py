@@ -19,7 +19,8 @@ unlabeled_option = click.option(
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__)
-def main() -> None:
+@click.option("--traceback", is_flag=True, help="Show where a failure happened.")
+def main(traceback: bool) -> None:
     """Kernel ridge regression for data larger than memory.
 
     A FILE is a Zarr store (.zarr), NetCDF (.nc), Parquet (.parquet) or CSV (.csv).

@@ -11,7 +11,10 @@ Command = Callable[..., Any]
 
 
 def names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",")]
+    found = [name.strip() for name in text.split(",")]
+    if len(set(found)) < len(found):
+        raise ValueError(f"{text!r} has a name twice.")
+    return found
 
 
 def pairs(text: str) -> dict[str, str]:

@@ -13,7 +13,7 @@ from .options import Command
 
 
 class Commands(click.Group):
-    """Shows what the user can fix as one message, without a traceback."""
+    """Shows a failure as one message, without a traceback."""
 
     def invoke(self, context: click.Context) -> Any:
         with warnings.catch_warnings():
@@ -21,10 +21,21 @@ class Commands(click.Group):
             warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
             try:
                 return super().invoke(context)
-            except BrokenPipeError:
+            except (click.ClickException, click.Abort, click.exceptions.Exit, BrokenPipeError):
                 raise
-            except (ValueError, OSError, MemoryError, ImportError) as error:
-                raise click.ClickException(str(error) or type(error).__name__) from error
+            except Exception as error:
+                if context.params["traceback"]:
+                    raise
+                raise click.ClickException(_message(error)) from error
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, ValueError | TypeError | OSError | MemoryError | ImportError):
+        return str(error) or type(error).__name__
+    return (
+        f"{type(error).__name__}: {error}. A file may be damaged; "
+        "`dkrr --traceback COMMAND ...` shows where this happened."
+    )
 
 
 def computes(command: Command) -> Command:

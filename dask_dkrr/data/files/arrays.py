@@ -83,7 +83,8 @@ def open_zarr(path: str, reading: Reading) -> Arrays:
     options = {"engine": "zarr", "consolidated": False, "chunks": {} if shuffled else None}
     data = _open(path, url, reading, options)
     # A store lists its arrays in no fixed order.
-    return Arrays(path, data[sorted(map(str, data.variables), key=natural_sort_key)])
+    names = sorted(map(str, data.variables), key=natural_sort_key)
+    return Arrays(path, data[names])
 
 
 def open_netcdf(path: str, reading: Reading) -> Arrays:

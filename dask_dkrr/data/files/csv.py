@@ -155,6 +155,8 @@ class Csv(Source):
         rows = [[(cell or "").strip() for cell in row[1:]] for row in preview]
         if len(rows) < 2:
             raise ValueError(f"{self.path} has no rows of data. It needs a header and rows below.")
+        if not any(rows[-1][1:]) and re.fullmatch(r"([-+.\deE]+ +)+[-+.\deE]+", rows[-1][0]):
+            raise ValueError(f"Spaces separate the cells of {self.path}. Add --delimiter ' '.")
         data = rows[len(rows) // 2 :]
         counts = Counter(j for row in data for j, cell in enumerate(row) if cell)
         used = {j for j, count in counts.items() if j and 2 * count >= len(data)}

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import dask.array as da
@@ -37,7 +37,20 @@ class Parquet(Source):
         return [name for name in self.names if not re.fullmatch(r"__.*(index|dask).*__", name)]
 
     def dataset(self, names: Sequence[str]) -> xr.Dataset:
-        return xr.Dataset({name: (ROW, self._column(name)) for name in names})
+        return xr.Dataset({name: (ROW, self._column(name, as_array)) for name in names})
+
+    def exact_copy(self, gappy: set[str]) -> xr.Dataset:
+        """All columns. Whole numbers and truth values stay so, except in those that have gaps."""
+        columns = {}
+        for name, kind in zip(self.names, self._schema.types, strict=True):
+            if "/" in name or pa.types.is_nested(kind):
+                raise ValueError(
+                    f"Column {name!r} cannot be stored as an array, which has no slash in its name "
+                    "and one value a row. Rename or drop it, or write .parquet."
+                )
+            exact = name not in gappy and (pa.types.is_integer(kind) or pa.types.is_boolean(kind))
+            columns[name or "unnamed"] = ROW, self._column(name, np.asarray if exact else as_array)
+        return xr.Dataset(columns)
 
     def batches(self, names: Sequence[str]) -> Iterator[pa.Table]:
         if not self._pieces:
@@ -45,13 +58,13 @@ class Parquet(Source):
         for piece, _ in self._pieces:
             yield piece.to_table(self._schema, columns=list(names))
 
-    def _column(self, name: str) -> Any:
-        empty = as_array(self._schema.empty_table()[name])
+    def _column(self, name: str, convert: Callable[[Any], Any]) -> Any:
+        empty = convert(self._schema.empty_table()[name])
         if not self._pieces:
             return empty
         key, schema = unique_key("read-parquet"), pa.schema([self._schema.field(name)])
         tasks = {
-            (key, i): Task((key, i), _read, piece, schema)
+            (key, i): Task((key, i), _read, piece, schema, convert)
             for i, (piece, _) in enumerate(self._pieces)
         }
         return da.Array(tasks, key, (tuple(rows for _, rows in self._pieces),), meta=empty)
@@ -66,8 +79,8 @@ def _pieces(file: Any) -> Iterator[tuple[Any, int]]:
         yield file.subset(row_group_ids=groups.tolist()), int(sizes[groups].sum())
 
 
-def _read(piece: Any, schema: pa.Schema) -> Any:
-    return as_array(piece.to_table(schema, use_threads=False).column(0))
+def _read(piece: Any, schema: pa.Schema, convert: Callable[[Any], Any]) -> Any:
+    return convert(piece.to_table(schema, use_threads=False).column(0))
 
 
 def write_parquet(batches: Iterator[pa.Table], url: str) -> None:

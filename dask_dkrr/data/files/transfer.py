@@ -87,10 +87,15 @@ def _write_rows(batches: Iterator[pa.Table], out: str, source: Source, label: st
     if holds_tables(out):
         write_table(batches, out, source)
         return
-    # Arrays need their length before their values.
+    gappy: set[str] = set()
+
+    def watched(batch: pa.Table) -> pa.Table:
+        gappy.update(name for name in batch.column_names if batch[name].null_count)
+        return batch
+
+    # Arrays need their length and their type before their values.
     with tempfile.TemporaryDirectory() as folder:
-        write_parquet(batches, f"{folder}/rows.parquet")
-        rows = Parquet(f"{folder}/rows.parquet")
-        data = rows.dataset(rows.names).rename({"": "unnamed"} if "" in rows.names else {})
+        write_parquet(map(watched, batches), f"{folder}/rows.parquet")
+        data = Parquet(f"{folder}/rows.parquet").exact_copy(gappy)
         with dask.config.set(scheduler="threads"):  # only this process sees the folder
             write_arrays(data, out, "Writing")
