@@ -37,8 +37,8 @@ def costs(data):
     table, _ = open_table(*data)
     features = discover(table, "auto", None, as_given=False, read=True)
     rows = Rows.of(features.sized(table), features, Resources.detect())
-    reading = nanoseconds(lambda: dask.compute(rows.map(len)))
-    return reading, nanoseconds(survey(rows, 20_000, 0).compute)
+    surveying = nanoseconds(survey(rows, 20_000, 0).compute)  # first, as in a fit
+    return nanoseconds(lambda: dask.compute(rows.map(len))), surveying
 
 
 copying = nanoseconds(lambda: (X.copy(), y.copy()))

@@ -286,3 +286,17 @@ def test_coads_has_no_seam(ferret_file):
 def test_an_attribute_declares_a_category(codes):
     X = xr.Dataset({"zip": ("row", np.tile(codes, 5), {"categorical": True})}).chunk(row=4)
     assert model(1).fit(X, np.arange(15)).report_["categories"] == {"zip": sorted(map(str, codes))}
+
+
+@pytest.mark.parametrize("source", [lambda ds: ds.sst.coords, lambda ds: ds.coords, lambda ds: ds])
+def test_a_prediction_has_the_chunks_of_the_data_whose_gaps_it_fills(ds, source, tmp_path):
+    fitted = model().fit(ds.sst.coords, ds.sst)
+    fine = {"lat": np.linspace(-75, 75, 190), "lon": np.linspace(20, 340, 230)}
+    large = ds[["sst"]].squeeze("depth", drop=True).interp(fine).chunk(time=3, lat=150, lon=200)
+    guess = fitted.predict(source(large))
+    assert guess.chunks == large.sst.chunks
+    large.sst.fillna(guess).drop_attrs().to_zarr(tmp_path / "filled.zarr", consolidated=False)
+    corners = {"lat": slice(None, None, 189), "lon": slice(None, None, 229)}
+    filled = xr.open_zarr(tmp_path / "filled.zarr", consolidated=False).sst.isel(corners)
+    some = large.sst.isel(corners).compute()
+    assert_close(filled, some.fillna(fitted.predict(some.coords)))

@@ -70,6 +70,7 @@ def gridded_table(X: Any, y: Any, weights: Any, model: Features | None) -> tuple
         fields(weighting, False),
         named=across is None or bool(_labels(X, across)),
         ignored=ignored,
+        host_chunks=_host_chunks(X, dims) if y is None else {},
     )
     return table, Grid(dims, _coordinates(X, arrays, dims))
 
@@ -158,6 +159,15 @@ def _row_dims(X: Any, spanned: list[Hashable], target: xr.DataArray | None) -> D
         shapes = (array.dims for array in variables if array.ndim > 1)
         leading = max(shapes, key=lambda dims: len(set(dims) & set(spanned)), default=())
     return tuple(dim for dim in dict.fromkeys([*leading, *spanned]) if dim in spanned)
+
+
+def _host_chunks(X: Any, dims: Dims) -> dict[int, tuple[int, ...]]:
+    """Coordinates have no chunks, yet a result must line up with the data that they belong to."""
+    host = X._data if isinstance(X, xr.Coordinates) else X
+    arrays = host.data_vars.values() if isinstance(host, xr.Dataset) else [host]
+    chunked = [array.variable.chunksizes for array in arrays if getattr(array, "chunks", None)]
+    sizes: Any = max(chunked, key=lambda each: len(set(each) & set(dims)), default={})
+    return {axis: sizes[dim] for axis, dim in enumerate(dims) if dim in sizes}
 
 
 def _on_grid(values: Any, sizes: Mapping[Hashable, int], dims: Dims, role: str) -> xr.DataArray:

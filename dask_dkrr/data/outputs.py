@@ -20,7 +20,7 @@ from .gridded import Grid
 from .inputs import open_table
 from .rows import BLOCK_BYTES, Reader
 from .schema import Features, Targets
-from .table import Table, regions
+from .table import Table, regions, subdivided
 from .tabular import feature_columns, is_dask_frame
 
 TASK_ENTRIES = 2 * 10**9  # kernel entries in a task: a few seconds
@@ -136,13 +136,13 @@ def _eagerly(function: RowFunction, table: Table) -> Matrix:
 
 def _lazily(function: RowFunction, table: Table) -> da.Array:
     if math.isnan(table.size):
-        chunks: Any = table.native_chunks()
+        kept: Any = table.native_chunks()
+        chunks = kept
     else:
-        # The caller's Dask chunks are kept unless they are huge, so that results line up with them.
-        from_dask = any(isinstance(field.array, da.Array) for field in table.fields)
+        # The result has the caller's Dask chunks, so that it lines up with the caller's data.
         rows = function.task_rows(table, local_threads())
-        fits = math.prod(max(sizes or (1,)) for sizes in table.native_chunks()) * table.row_bytes
-        chunks = table.chunks(rows, merge=not from_dask, split=fits > 8 * BLOCK_BYTES)
+        kept = table.chunks(rows, merge=not table.from_dask, split=not table.from_dask)
+        chunks = subdivided(kept, rows)
     n_axes, operands = len(table.shape), []
     reader = Reader.of(table, function.features)
     if not any(field.lazy for field in table.features):
@@ -164,7 +164,7 @@ def _lazily(function: RowFunction, table: Table) -> da.Array:
         concatenate=True,
         align_arrays=False,
         meta=np.empty((0,) * (n_axes + 1)),
-    )
+    ).rechunk({} if chunks is kept else dict(enumerate(kept)))
 
 
 def _like(X: Any, grid: Grid | None, values: Any, targets: Targets) -> Any:

@@ -143,6 +143,7 @@ class Table:
     shuffled: bool = False  # whether the rows are known to be in random order
     ignored: Mapping[str, str] = field(default_factory=dict)  # what X also has, and why not
     n_coordinates: int = 0  # of a row's features, once they are encoded
+    host_chunks: Mapping[int, tuple[int, ...]] = field(default_factory=dict)  # of what X came from
 
     @property
     def size(self) -> int:
@@ -157,6 +158,10 @@ class Table:
         """The size of a row in a block, with its weight and position."""
         features = max(self.n_coordinates, len(names_of(self.features)))
         return 8 * (features + len(names_of(self.targets)) + 2)
+
+    @property
+    def from_dask(self) -> bool:
+        return bool(self.host_chunks) or any(isinstance(s.array, da.Array) for s in self.fields)
 
     @property
     def spans(self) -> set[int]:
@@ -187,7 +192,7 @@ class Table:
 
     def native_chunks(self) -> list[tuple[int, ...] | None]:
         """The caller's chunks along each axis, from the array that spans the most axes."""
-        chunks: list[tuple[int, ...] | None] = [None] * len(self.shape)
+        chunks = [self.host_chunks.get(axis) for axis in range(len(self.shape))]
         for source in sorted(self.fields, key=lambda source: -len(source.layout.axes)):
             for axis, sizes in zip(source.layout.axes, source.chunks or (), strict=False):
                 chunks[axis] = chunks[axis] or sizes
@@ -225,6 +230,16 @@ def names_of(fields: Sequence[Field]) -> tuple[str, ...]:
 def regions(chunks: Chunks) -> list[Region]:
     edges = (itertools.pairwise([0, *itertools.accumulate(sizes)]) for sizes in chunks)
     return list(itertools.product(*([slice(*pair) for pair in pairs] for pairs in edges)))
+
+
+def subdivided(chunks: Chunks, rows: int) -> Chunks:
+    """The same regions, with those of well over ``rows`` rows cut up."""
+    cut = list(chunks)
+    for axis, sizes in enumerate(chunks):
+        if (parts := math.prod(map(max, cut)) // rows) > 1:
+            extent = math.ceil(max(sizes) / parts)
+            cut[axis] = tuple(run for size in sizes for run in _runs(size, extent))
+    return tuple(cut)
 
 
 def _runs(n: int, extent: int) -> tuple[int, ...]:
