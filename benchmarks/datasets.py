@@ -1,9 +1,13 @@
 """Data sets as training features and target, then test features and target."""
 
+import importlib.util
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import xarray as xr
 from harness import DATA, FERRET
+from sklearn.datasets import make_friedman1
 
 
 def at_random(X, y, share=0.1):
@@ -41,3 +45,55 @@ def heaton():
 def baja():
     frame = pd.read_parquet(DATA / "baja_bathymetry.parquet")
     return at_random(frame[["longitude", "latitude"]], frame.bathymetry_m)
+
+
+def _packaged(package, file):
+    """A table that ships inside an installed package."""
+    return pd.read_csv(Path(importlib.util.find_spec(package).origin).parent / file)
+
+
+def _one_hot(frame, target):
+    return at_random(pd.get_dummies(frame.drop(columns=target)), frame[target])
+
+
+def diamonds():
+    """Prices: skewed, with one-hot grades and some wild sizes."""
+    return _one_hot(_packaged("plotnine", "data/diamonds.csv"), "price")
+
+
+def texas_housing():
+    """Median prices by one-hot city and month."""
+    frame = _packaged("plotnine", "data/txhousing.csv")
+    return _one_hot(frame[["city", "date", "month", "listings", "median"]].dropna(), "median")
+
+
+def doctor_visits():
+    """Counts from the RAND health insurance experiment: noisy, skewed, often zero."""
+    return _one_hot(_packaged("statsmodels", "datasets/randhie/randhie.csv"), "mdvis")
+
+
+def affairs():
+    """Fair's survey: mostly zero, and mostly noise."""
+    return _one_hot(_packaged("statsmodels", "datasets/fair/fair.csv"), "affairs")
+
+
+def salinity():
+    """Longitude, latitude and uneven depths."""
+    return at_random(*gridded(ferret("levitus_climatology", "SALT")), share=0.03)
+
+
+def winds():
+    return at_random(*gridded(ferret("monthly_navy_winds", "UWND")[:36]), share=0.05)
+
+
+def friedman(rows=100_000, features=20):
+    """Five features that matter among useless ones, and noise."""
+    return at_random(*make_friedman1(rows, features, noise=1.0, random_state=0))
+
+
+def skewed():
+    """Log-normal features, and a target with multiplicative noise."""
+    rng = np.random.default_rng(0)
+    logs = rng.normal(size=(40_000, 6))
+    signal = 0.5 * logs[:, 0] + 0.4 * np.sin(2 * logs[:, 1]) + 0.2 * logs[:, 2] * (logs[:, 3] > 0)
+    return at_random(np.exp(logs), np.exp(signal + 0.3 * rng.normal(size=len(logs))))

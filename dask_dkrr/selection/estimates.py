@@ -60,7 +60,13 @@ def for_each_kernel(likelihood: Likelihood, fitted: Fitted, names: Sequence[str]
             found.append(
                 likelihood.maximise(start, fitted.neighbourhoods, steps=6 if fitted.diffuse else 14)
             )
-    return sorted((estimate for estimate in found if estimate.kernel.name in names), key=_loss)
+    wanted = sorted((estimate for estimate in found if estimate.kernel.name in names), key=_loss)
+    is_local = len(fitted.neighbourhoods) > 1 and not fitted.diffuse
+    if not (is_local and likelihood.free_widths and likelihood.free_noise):
+        return wanted
+    # Nearby rows fix only the ratio of a Matérn-1/2 kernel's width to its amplitude. Erring wide
+    # is safe, as it never overshoots; erring narrow falls back to the mean in every gap.
+    return [each.scaled(4, 1 / 4) if each.kernel.name == "matern12" else each for each in wanted]
 
 
 def _at_every_scale(sample: Block, estimate: Estimate) -> list[Block]:
