@@ -47,7 +47,8 @@ class DKRR(RegressorMixin, BaseEstimator):
             and keeps its trend.
         validation: The held-out error that tuning minimises: that of ``"random"`` rows, of
             ``"blocks"`` (regions), or ``"both"``.
-        workdir: A folder or URL that all workers see, for scratch and large models.
+        workdir: A folder or URL that all workers see, for scratch, checkpoints and large models.
+            With one, running an interrupted fit again continues it.
         memory: The working memory of each worker, such as ``"2GB"``.
         random_state: The seed of all random choices.
 
@@ -126,7 +127,7 @@ class DKRR(RegressorMixin, BaseEstimator):
             max_distance: Rows farther than this from the data predict NaN too. It is in km on
                 the sphere, and otherwise in the numeric features' own units.
         """
-        return self._result.predictor.predict(X, return_std, where, max_distance)
+        return self._result.predictor.predict(X, return_std, where, max_distance, self.workdir)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The coefficient of determination R², streamed, and averaged over the targets."""

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from . import planning
-from .data.rows import Rows
+from .data.scans import Scan
 from .data.schema import Features, Targets
 from .data.survey import Survey, survey
 from .data.table import Table
@@ -19,13 +19,16 @@ from .execution.resources import Resources, local_threads
 from .methods import METHODS
 from .methods.interface import Fit, Job, Source
 from .numerics.arrays import Block, Vector
-from .numerics.kernels import RadialKernel
+from .numerics.kernels import CallableKernel, RadialKernel
 from .numerics.record import Record
 from .predictor import Component, Predictor
 from .selection.choice import Choice, choose, sample_rows
 from .selection.request import Request
 from .selection.trials import HeldOut
 from .storage.workspace import Workspace
+
+FEWEST_CHECKPOINTS = 16  # in a pass, so that a failure loses little of it
+KERNEL_PROBES = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +52,7 @@ class _Group:
 
     targets: tuple[int, ...]
     intercept: Vector
-    source: Source
+    job: Job
 
 
 def fit(
@@ -65,32 +68,24 @@ def fit(
     if all(refusals.values()):
         raise next(filter(None, refusals.values()))
 
+    methods = [name for name, refusal in refusals.items() if refusal is None]
+    sample_size = max(METHODS[name].sample_rows(sizes, design) for name in methods)
+    sample_size = max(sample_size, sample_rows(request, sizes))
+
     with Workspace(request.workdir, resources.memory) as workspace, blas.ceiling(local_threads()):
-        if all(workspace.spills(max(c.scratch_bytes, c.model_bytes)) for c in costs.values()):
+        needs = (max(costs[name].scratch_bytes, costs[name].model_bytes) for name in methods)
+        if workspace.durable or any(map(workspace.spills, needs)):
             workspace.check_shared()
-        methods = [name for name, refusal in refusals.items() if refusal is None]
-        sample_size = max(METHODS[name].sample_rows(sizes, design) for name in methods)
-        sample_size = max(sample_size, sample_rows(request, sizes))
-
-        def surveyed(rows: Rows, sample_size: int = sample_size) -> Source:
-            (found,) = resources.compute("Surveying", survey(rows, sample_size, design.seed))
-            return Source(rows, found)
-
-        whole_chunks = design.partitions == "chunks" or table.shuffled
-        rows = Rows.of(table, features, resources, whole_chunks)
-        small = not workspace.spills(sizes.rows * sizes.row_bytes)
-        data = surveyed(rows.held(resources) if small and resources.remote else rows)
-        _require_rows(data.survey, targets)
-        extra = surveyed(Rows.of(unlabeled, features, resources), 0) if unlabeled else None
-        sets = data.survey.target_groups()
-        sources = [data] if len(sets) == 1 else [surveyed(_only(data.rows, s)) for s in sets]
-        groups = [
-            _centred(*pair, request.fit_intercept) for pair in zip(sets, sources, strict=True)
-        ]
-        jobs = [Job(group.source, sizes, design, workspace, resources, extra) for group in groups]
-        lead = max(range(len(jobs)), key=lambda number: jobs[number].data.survey.size)
-        choice = choose(request, methods, features, jobs[lead])
-        fits = [_fit(job, choice, job is jobs[lead]) for job in jobs]
+        tables = [(table, sample_size), *([(unlabeled, 0)] if unlabeled else [])]
+        scans, resources = _scan(request, tables, features, targets, workspace, resources)
+        data, *extra = (Source(scan.rows, scan.survey) for scan in scans)
+        whole = Job(data, sizes, design, workspace.of([s.chunks for s in scans]), resources, *extra)
+        groups = _groups(whole, sample_size, request.fit_intercept)
+        lead = max(groups, key=lambda group: group.job.data.survey.size)
+        choice = workspace.of("choice", methods).once(
+            partial(choose, request, methods, features, lead.job)
+        )
+        fits = [_fit(group.job, choice, group is lead) for group in groups]
 
     for warning in {str(w): w for fit in fits for w in fit.warnings}.values():
         warnings.warn(warning, stacklevel=3)
@@ -105,14 +100,11 @@ def fit(
     report = _report(table, features, targets, data.survey, fits) | choice.notes
     report["passes"] += choice.passes
     report["held_out_rmse"] = {
-        kind: {
-            targets.names[t]: float(rms)
-            for t, rms in zip(groups[lead].targets, errors, strict=True)
-        }
+        kind: {targets.names[t]: float(rms) for t, rms in zip(lead.targets, errors, strict=True)}
         for kind, errors in choice.errors.items()
     }
     held_out = choice.held_out and choice.held_out.placed(
-        groups[lead].targets, groups[lead].intercept, len(targets.names)
+        lead.targets, lead.intercept, len(targets.names)
     )
     report["seconds"] = time.perf_counter() - started
     predictor = Predictor.of(features, targets, components, request.clip, data.survey)
@@ -127,9 +119,60 @@ def fit(
     )
 
 
+def _scan(
+    request: Request,
+    tables: list[tuple[Table, int]],
+    features: Features,
+    targets: Targets,
+    workspace: Workspace,
+    resources: Resources,
+) -> tuple[list[Scan], Resources]:
+    """Survey each table, with a sample of the given size, and take up any earlier run's work."""
+    design = request.design
+    if workspace.durable:
+        pieces = resources.balanced(FEWEST_CHECKPOINTS)
+        resources = replace(resources, pieces=pieces)
+    scans = []
+    for number, (table, size) in enumerate(tables):
+        whole_chunks = not number and (design.partitions == "chunks" or table.shuffled)
+        sampling = size, design.seed
+        scans.append(
+            Scan.of(table, features, whole_chunks, sampling, workspace.of(number), resources)
+        )
+    _require_rows(scans[0].survey, targets)
+
+    identity = [replace(request, workdir=None), features, [size for _, size in tables]]
+    kernel = request.kernel if callable(request.kernel) else None
+    if kernel and workspace.durable:  # it may call code in other modules, which has changed
+        rows = scans[0].survey.sample.X[:KERNEL_PROBES]
+        identity.append(CallableKernel(kernel).matrix(rows, rows, np.float32))
+    workspace.resume(*identity, *(scan.identity for scan in scans), kernel=kernel)
+    resources = replace(resources, pieces=workspace.of("pieces").once(lambda: resources.grain))
+    resumed = (scan.resumed(features, workspace.of(n), resources) for n, scan in enumerate(scans))
+    return list(resumed), resources
+
+
+def _groups(job: Job, sample_size: int, fit_intercept: bool) -> list[_Group]:
+    sets, groups = job.data.survey.target_groups(), []
+    for targets in sets:
+        source, workspace = job.data, job.workspace.of(targets)
+        if len(sets) > 1:
+            rows = source.rows.then(partial(Block.for_targets, targets=targets))
+            work = survey(rows, sample_size, job.design.seed)
+            source = Source(rows, workspace.reduce("Surveying", work, job.resources))
+        intercept = source.survey.moments.mean if fit_intercept else np.zeros(len(targets))
+        source = _centred(source) if fit_intercept else source
+        groups.append(_Group(targets, intercept, replace(job, data=source, workspace=workspace)))
+    return groups
+
+
 def _fit(job: Job, choice: Choice, tuned_on: bool) -> Fit:
     fit = choice.fit if tuned_on else None
-    fit = fit or METHODS[choice.method].fit(job, choice.kernel, choice.lam)
+    if fit is None:
+        job = replace(job, workspace=job.workspace.of(choice.method, choice.kernel, choice.lam))
+        fit = job.workspace.once(
+            partial(METHODS[choice.method].fit, job, choice.kernel, choice.lam)
+        )
     if tuned_on and choice.calibration:
         return replace(fit, amplitude=choice.calibration[0], noise=choice.calibration[1])
     return fit
@@ -144,19 +187,12 @@ def _require_rows(found: Survey, targets: Targets) -> None:
             )
 
 
-def _only(rows: Rows, targets: tuple[int, ...]) -> Rows:
-    return rows.then(partial(Block.for_targets, targets=targets))
-
-
-def _centred(targets: tuple[int, ...], source: Source, fit_intercept: bool) -> _Group:
+def _centred(source: Source) -> Source:
     found = source.survey
-    if not fit_intercept:
-        return _Group(targets, np.zeros(len(targets)), source)
-    intercept = found.moments.mean
-    centre = partial(Block.minus, intercept=intercept)
-    moments = found.moments._replace(mean=np.zeros(len(targets)))
+    centre = partial(Block.minus, intercept=found.moments.mean)
+    moments = found.moments._replace(mean=np.zeros_like(found.moments.mean))
     found = replace(found, moments=moments, sample=centre(found.sample))
-    return _Group(targets, intercept, Source(source.rows.then(centre), found))
+    return Source(source.rows.then(centre), found)
 
 
 def _report(

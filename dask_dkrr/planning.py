@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from dask.utils import format_bytes
 
+from . import views
 from .data.rows import BLOCK_COPIES, block_chunks
 from .data.schema import Features
 from .data.table import Table, names_of
@@ -14,6 +15,8 @@ from .methods import METHODS
 from .methods.interface import Cost, Sizes
 from .selection.request import Request
 from .storage.workspace import Workspace
+
+FOOTPRINT_BYTES = 2**18  # a model's record of where its data were, at most
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,9 @@ class Plan(Mapping[str, MethodPlan]):
             lines += [f"{name}:", *(f"  {k:<16} {text}" for k, text in method.described().items())]
         return "\n".join(lines)
 
+    def _repr_html_(self) -> str:
+        return views.plan_html(self)
+
 
 def measure(table: Table, features: Features, unlabeled: Table | None) -> Sizes:
     if table.size == 0:
@@ -129,7 +135,7 @@ def plan(request: Request, table: Table, features: Features, unlabeled: Table | 
             cost.passes,
             int(IDLE_PROCESS_BYTES + working + 2 * sum(held) + kept),
             int(cost.scratch_bytes * workspace.spills(cost.scratch_bytes)),
-            int(cost.model_bytes),
+            int(cost.model_bytes) + FOOTPRINT_BYTES,
             int(cost.entries_per_prediction),
             (*(name for name, is_open in undecided.items() if is_open), *cost.decided_at_fit),
             str(error) if error else None,

@@ -18,6 +18,7 @@ from .execution.tasks import shared, tree_reduce
 from .numerics.arrays import Block, Matrix, Vector
 from .numerics.moments import Moments
 from .numerics.record import Record
+from .storage.folders import PathLike
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,12 +52,17 @@ class Predictor(Record):
         return cls(features.fitted_on(survey.high), targets, mapped, clip)
 
     def predict(
-        self, X: Any, return_std: bool = False, where: Any = None, max_distance: Any = None
+        self,
+        X: Any,
+        return_std: bool = False,
+        where: Any = None,
+        max_distance: Any = None,
+        workdir: PathLike | None = None,
     ) -> Any:
         """Predictions as the same kind of array as ``X``; NaN where masked or far from data."""
         if return_std and any(component.amplitude is None for component in self.components):
             raise ValueError("The building blocks give no standard deviation. Use DKRR for one.")
-        results = apply_to(self._function(bool(return_std), max_distance), X, where)
+        results = apply_to(self._function(bool(return_std), max_distance), X, where, workdir)
         return tuple(results) if return_std else results[0]
 
     def report(self) -> dict[str, Any]:

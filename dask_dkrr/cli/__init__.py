@@ -81,6 +81,7 @@ def plan(as_json: bool, **problem: Any) -> None:
     metavar="DISTANCE",
     help="Predict only this near to the data: km on the sphere, else the features' units.",
 )
+@click.option("--workdir", metavar="PATH", help="Keep finished pieces here, for a rerun to skip.")
 @options.features
 @options.reading
 @options.as_json

@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from .cluster import on_cluster
 from .options import Command
 
 
@@ -39,7 +40,8 @@ def _message(error: Exception) -> str:
 
 
 def computes(command: Command) -> Command:
-    """Marks a command that works on the current Dask scheduler, and only within this call."""
+    """Marks a command that works on a Dask scheduler, and only within this call."""
+    command = on_cluster(command)
 
     @functools.wraps(command)
     def stoppable(**arguments: Any) -> Any:

@@ -15,6 +15,8 @@ from ..execution import blas
 from ..execution.resources import Resources, local_threads
 from ..execution.tasks import shared, task, unique_key
 from ..numerics.arrays import Matrix
+from ..storage.folders import PathLike
+from ..storage.resuming import keeping, resumable, session
 from .columns import as_numbers, missing_values, unmasked
 from .gridded import Grid
 from .inputs import open_table
@@ -26,6 +28,7 @@ from .tabular import feature_columns, is_dask_frame
 TASK_ENTRIES = 2 * 10**9  # kernel entries in a task: a few seconds
 MOST_TASKS = 20_000
 INSTANT_ENTRIES = 2 * 10**6  # below this, threads cost more than they save
+RESUMABLE_SLOTS = 16  # stands for the number of threads, which may differ in the next run
 MASK = "dask_dkrr_where"  # the column in which a mask travels with a Dask frame
 
 
@@ -42,8 +45,13 @@ class RowFunction:
     def n_columns(self) -> int:
         return sum(len(targets.names) for targets in self.results)
 
+    def kept(self, *identity: Any) -> "RowFunction":
+        """Within ``resumable``, a function that skips the rows which an earlier run finished."""
+        return replace(self, evaluate=keeping(self.evaluate, *identity))
+
     def task_rows(self, table: Table, slots: int) -> int:
         """Enough rows to be worth a task; few enough for memory, and to keep all threads busy."""
+        slots = RESUMABLE_SLOTS if session.get() else slots
         by_memory = BLOCK_BYTES / (table.row_bytes + 8 * self.n_columns)
         most = min(
             by_memory, max(1024, TASK_ENTRIES / self.entries_per_row, table.size / MOST_TASKS)
@@ -52,7 +60,9 @@ class RowFunction:
         return math.ceil(max(table.size / tasks, min(INSTANT_ENTRIES / self.entries_per_row, most)))
 
 
-def apply_to(function: RowFunction, X: Any, where: Any = None) -> list[Any]:
+def apply_to(
+    function: RowFunction, X: Any, where: Any = None, workdir: PathLike | None = None
+) -> list[Any]:
     """Each of the function's results, as the same kind of array as X, and lazy if X is."""
     if is_dask_frame(X):
         return _by_partition(function, X, where)
@@ -60,7 +70,7 @@ def apply_to(function: RowFunction, X: Any, where: Any = None) -> list[Any]:
     spans_grid = any(len(field.layout.axes) == len(table.shape) for field in table.features)
     lazy = any(field.lazy for field in (table.fields if grid else table.features))
     lazy = bool(table.shape) and (lazy or not spans_grid or isinstance(X, xr.Coordinates))
-    values = _lazily(function, table) if lazy else _eagerly(function, table)
+    values = _lazily(function, table) if lazy else _eagerly(function, table, workdir)
     t = len(function.results[0].names)
     parts = ((values[..., i * t : (i + 1) * t], each) for i, each in enumerate(function.results))
     return [_like(X, grid, *part) for part in parts]
@@ -74,7 +84,7 @@ def _by_partition(function: RowFunction, frame: Any, where: Any) -> list[Any]:
     columns = list(feature_columns(frame, function.features).columns)
     frame = frame[columns] if where is None else frame.assign(**{MASK: where})[[*columns, MASK]]
     meta = pd.DataFrame(np.empty((0, function.n_columns)), frame._meta.index)
-    values = frame.map_partitions(_partition, shared(function), meta=meta)
+    values = frame.map_partitions(_partition, shared(function.kept()), meta=meta)
     results = []
     for i, targets in enumerate(function.results):
         labels = dict(enumerate(targets.names, i * len(targets.names)))
@@ -120,13 +130,16 @@ def _at_once(function: RowFunction, table: Table) -> Matrix:
     return _evaluate(job, *(field.array for field in table.fields))
 
 
-def _eagerly(function: RowFunction, table: Table) -> Matrix:
+def _eagerly(function: RowFunction, table: Table, workdir: PathLike | None = None) -> Matrix:
     if table.size * function.entries_per_row <= INSTANT_ENTRIES or not table.shape:
         return _at_once(function, table)
+    if workdir and table.size * function.entries_per_row > TASK_ENTRIES and not session.get():
+        with resumable(workdir):
+            return _eagerly(function, table)
     resources = Resources.detect(memory=0)
     chunks = table.chunks(function.task_rows(table, resources.slots))
     pieces = zip(*(field.pieces(chunks) for field in table.fields), strict=True)
-    model = shared((function, Reader.of(table, function.features)))
+    model = shared((function.kept(table.shape), Reader.of(table, function.features)))
     results = resources.compute("Predicting", *(task(_evaluate, model, *some) for some in pieces))
     out = np.empty((*table.shape, function.n_columns))
     for region, result in zip(regions(chunks), results, strict=True):
@@ -154,7 +167,7 @@ def _lazily(function: RowFunction, table: Table) -> da.Array:
     for number, field in enumerate(table.fields):
         own_columns = (n_axes + 1 + number,) * field.layout.wide
         operands += [field.as_dask(chunks), (*field.layout.axes, *own_columns)]
-    job = shared((function, reader))
+    job = shared((function.kept(table.shape), reader))
     return da.blockwise(
         _evaluate,
         tuple(range(n_axes + 1)),

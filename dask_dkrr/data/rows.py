@@ -19,17 +19,23 @@ from .schema import Features
 from .table import Chunks, Layout, Region, Table, regions
 
 BLOCK_BYTES = 2**24
+MOST_BLOCKS = 2**13  # beyond this, blocks grow as far as memory allows, and the graph does not
 BLOCK_COPIES = 6  # the most copies of a block that a task holds: raw, clean, and sorted
 FEWEST_BLOCK_ROWS = 4096
 
 Step = Callable[[Any], Block]
 
 
+def block_bytes(data_bytes: float, memory: float) -> float:
+    """The size of a block, for a task that may use this much memory."""
+    return min(max(BLOCK_BYTES, data_bytes / MOST_BLOCKS), memory / BLOCK_COPIES / 2)
+
+
 def block_rows(size: int, row_bytes: int, resources: Resources) -> int:
     """How many rows to a block: few enough for memory, and for every thread to get some."""
-    block_bytes = min(BLOCK_BYTES, resources.memory_per_task / BLOCK_COPIES / 2)
-    blocks = resources.balanced(size * row_bytes / block_bytes)
-    fewest = min(FEWEST_BLOCK_ROWS, math.ceil(block_bytes / row_bytes))
+    most = block_bytes(size * row_bytes, resources.memory_per_task)
+    blocks = resources.balanced(size * row_bytes / most)
+    fewest = min(FEWEST_BLOCK_ROWS, math.ceil(most / row_bytes))
     return max(fewest, math.ceil(size / blocks))
 
 

@@ -1,17 +1,20 @@
 """One pass that learns what is needed about all rows, in bounded memory."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from dask.delayed import Delayed
 
-from ..execution.tasks import tree_reduce
+from ..execution.tasks import Reduction, tree_reduce
 from ..numerics.arrays import Block, Indices, Vector, concatenate
 from ..numerics.hashing import Purpose, position_keys, salt
 from ..numerics.moments import Moments, extremes
+from ..numerics.seals import Seal
 from .footprint import Footprint, Place
 from .rows import Rows
+
+Sealer = Callable[[Block], Seal]
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +26,7 @@ class Survey:
     high: Vector
     sample: Block  # in random order, so that every prefix is a uniform sample too
     footprints: tuple[Footprint | None, ...] = ()  # for each target
+    seals: tuple[Seal, ...] = ()  # for each block, if asked for
 
     @property
     def size(self) -> int:
@@ -38,14 +42,16 @@ class Survey:
         return [tuple(np.flatnonzero(self.gaps == np.uint64(gaps)).tolist()) for gaps in distinct]
 
 
-def survey(rows: Rows, sample_size: int, seed: int) -> Delayed:
+def survey(rows: Rows, sample_size: int, seed: int, seal: Sealer | None = None) -> Reduction:
     """A :class:`Survey` whose sample is the rows with the lowest keys, whatever the chunking."""
     sampling = (sample_size, salt(seed, Purpose.SAMPLE))
     combine = partial(_combine, sampling)
-    return tree_reduce(combine, rows.map(_survey, sampling, rows.place), fan_in=4)
+    return tree_reduce(combine, rows.map(_survey, sampling, rows.place, seal), fan_in=4)
 
 
-def _survey(block: Block, sampling: tuple[int, np.uint64], place: Place | None) -> Survey:
+def _survey(
+    block: Block, sampling: tuple[int, np.uint64], place: Place | None, seal: Sealer | None
+) -> Survey:
     missing = np.isnan(block.y)
     gaps = np.zeros(block.y.shape[1], np.uint64)
     for target in np.flatnonzero(missing.any(axis=0)) if missing.any() else ():
@@ -58,7 +64,8 @@ def _survey(block: Block, sampling: tuple[int, np.uint64], place: Place | None) 
             rows = (block.X.compress(~lacking, axis=0), None) if gap else (block.X, bounds)
             footprints[gap] = place.footprint(*rows)
     each = tuple(footprints.get(gap) for gap in gaps.tolist())
-    return Survey(np.array([block.size]), moments, gaps, *bounds, sample, each)
+    seals = (seal(block),) if seal else ()
+    return Survey(np.array([block.size]), moments, gaps, *bounds, sample, each, seals)
 
 
 def _combine(sampling: tuple[int, np.uint64], surveys: list[Survey]) -> Survey:
@@ -73,6 +80,7 @@ def _combine(sampling: tuple[int, np.uint64], surveys: list[Survey]) -> Survey:
         np.max([each.high for each in surveys], axis=0),
         sample.take(np.argsort(position_keys(sample.position, sampling[1]))),
         tuple(footprints[parts] for parts in by_target),
+        tuple(seal for each in surveys for seal in each.seals),
     )
 
 

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,10 +11,12 @@ import dask
 import dask.system
 from dask.base import get_scheduler
 
-from . import blas, progress
+from . import blas, logs, progress, remote
+from .tasks import flattened
 
 IDLE_PROCESS_BYTES = 420_000_000  # Python, the libraries and the compiler
 USABLE_SHARE = 0.8  # a Dask worker pauses beyond this share of its limit
+MOST_PIECES = 2**14  # that work is cut into only to keep threads busy
 
 
 def current_client() -> Any:
@@ -31,18 +34,20 @@ class Resources:
     memory: int
     remote: bool = False
     scheduler: str | None = None  # instead of the user's
+    pieces: int = 0  # what work is cut into, at least; by default one for each slot
 
     @classmethod
     def detect(cls, memory: int | None = None) -> "Resources":
         client = current_client()
-        workers = list(client.scheduler_info(n_workers=-1)["workers"].values()) if client else []
+        workers = remote.await_workers(client) if client else []
         limits = [worker["memory_limit"] for worker in workers if worker["memory_limit"]]
-        threads = max((worker["nthreads"] for worker in workers), default=0)
         if memory is None:
-            limit = min(limits) if limits else _local_memory()
+            limit = min(limits) if limits else local_memory()
             memory = int(max(USABLE_SHARE * limit - IDLE_PROCESS_BYTES, limit / 8))
         if client:
-            return cls(max(len(workers), 1), max(threads, 1), memory, remote=True)
+            threads = max(worker["nthreads"] for worker in workers)
+            expected = max(len(workers), dask.config.get("dkrr.workers", 0))  # some may be queued
+            return cls(len(workers), threads, memory, remote=True, pieces=expected * threads)
         return cls(1, local_threads(), memory)
 
     @classmethod
@@ -56,6 +61,11 @@ class Resources:
         return self.workers * self.threads
 
     @property
+    def grain(self) -> int:
+        """Work is cut into a multiple of this many tasks."""
+        return min(self.pieces or self.slots, MOST_PIECES)
+
+    @property
     def memory_per_task(self) -> float:
         return self.memory / self.threads
 
@@ -65,7 +75,7 @@ class Resources:
 
     def balanced(self, tasks: float) -> int:
         """At least this many tasks, and a number that leaves no thread idle at the end."""
-        return self.slots * math.ceil(max(tasks, 1) / self.slots)
+        return self.grain * math.ceil(max(tasks, 1) / self.grain)
 
     def narrowed(self, task_bytes: float) -> "Resources":
         """Fewer local threads, if that is what it takes to make room for tasks of this size."""
@@ -78,29 +88,39 @@ class Resources:
 
         If the work is one ``lone`` task, BLAS may use the cores that are left idle.
         """
-        if self.remote:
-            client = current_client()
-            futures = client.compute(list(lazy))
-            progress.follow(futures, label)
-            return tuple(client.gather(futures))
-        with blas.threads(self.threads if lone else 1), progress.local_bar(label):
-            return dask.compute(*lazy, scheduler=self.scheduler, num_workers=self.threads)
+        work = flattened(lazy)
+        with nullcontext() if self.scheduler else logs.stage(label):
+            if self.remote:
+                return remote.gather(current_client(), work, label)
+            with blas.threads(self.threads if lone else 1), progress.local_bar(label):
+                return dask.compute(*work, scheduler=self.scheduler, num_workers=self.threads)
+
+    def finish(self, label: str, *lazy: Any, lone: bool = False) -> None:
+        """Run tasks for what they write. One that has ended is not run again if its worker dies."""
+        if not self.remote:
+            self.compute(label, *lazy, lone=lone)
+            return
+        with logs.stage(label):
+            remote.finish(current_client(), flattened(lazy), label)
 
     def persist(self, label: str, *lazy: Any) -> Sequence[Any]:
         """Compute, and keep the results where tasks can use them."""
-        return current_client().persist(list(lazy)) if self.remote else self.compute(label, *lazy)
+        if self.remote:
+            return current_client().persist(flattened(lazy))
+        return self.compute(label, *lazy)
 
 
 def local_threads() -> int:
-    allotted = int(os.environ.get("SLURM_CPUS_PER_TASK", 0)) or dask.system.CPU_COUNT
+    allotted = _slurm("CPUS_PER_TASK") or _slurm("CPUS_ON_NODE") or dask.system.CPU_COUNT
     return dask.config.get("num_workers", None) or min(allotted, dask.system.CPU_COUNT)
 
 
-def _local_memory() -> int:
+def local_memory() -> int:
     from distributed.system import MEMORY_LIMIT  # slow to import, and predicting never needs it
 
-    def number(name: str) -> int:
-        return int(os.environ.get(f"SLURM_{name}", 0))
-
-    megabytes = number("MEM_PER_NODE") or number("MEM_PER_CPU") * number("CPUS_ON_NODE")
+    megabytes = _slurm("MEM_PER_NODE") or _slurm("MEM_PER_CPU") * _slurm("CPUS_ON_NODE")
     return min(MEMORY_LIMIT, megabytes * 2**20 or MEMORY_LIMIT)
+
+
+def _slurm(name: str) -> int:
+    return int(os.environ.get(f"SLURM_{name}", 0))

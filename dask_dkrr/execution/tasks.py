@@ -6,8 +6,9 @@ from typing import Any
 
 import dask
 from dask.delayed import Delayed
-from dask.task_spec import DataNode
-from dask.utils import funcname
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import DataNode, Task
+from dask.utils import ensure_dict, funcname
 
 FAN_IN = 8
 
@@ -40,15 +41,53 @@ def identity(value: Any) -> Any:
     return value
 
 
+class Reduction(Delayed):
+    """A delayed result that knows the ``items`` it is made of, and can be made of others."""
+
+    __slots__ = ("combine", "fan_in", "items")
+
+    def of(self, items: Sequence[Any]) -> "Reduction":
+        return tree_reduce(self.combine, items, self.fan_in)
+
+
 def tree_reduce(
     combine: Callable[[list[Any]], Any], items: Sequence[Any], fan_in: int = FAN_IN
-) -> Delayed:
+) -> Reduction:
     """Reduce with ``combine(list)``, in a fixed order and a few items at a time."""
     level = list(items)
     while True:
         level = [task(combine, level[i : i + fan_in]) for i in range(0, len(level), fan_in)]
         if len(level) == 1:
-            return level[0]
+            break
+    root = Reduction(level[0].key, level[0].dask)
+    root.combine, root.items, root.fan_in = combine, list(items), fan_in
+    return root
+
+
+def flattened(lazy: Sequence[Any]) -> list[Any]:
+    """The same work in a single layer: Dask's optimiser is quadratic in the number of layers."""
+    if not all(isinstance(item, Delayed) for item in lazy):
+        return list(lazy)
+    return _in_one_layer(_graph(lazy), lazy)
+
+
+def wrapped(wrapper: Callable[..., Any], items: dict[Any, Delayed]) -> list[Delayed]:
+    """Turn each item's ``function(*arguments)`` into ``wrapper(name, function, *arguments)``."""
+    graph = _graph(list(items.values()))
+    for name, item in items.items():
+        call = graph[item.key]
+        graph[item.key] = Task(item.key, wrapper, name, call.func, *call.args)
+    return _in_one_layer(graph, list(items.values()))
+
+
+def _graph(items: Sequence[Delayed]) -> dict[Any, Any]:
+    return ensure_dict(HighLevelGraph.merge(*(item.dask for item in items)), copy=True)
+
+
+def _in_one_layer(graph: dict[Any, Any], items: Sequence[Delayed]) -> list[Delayed]:
+    name = unique_key("graph")
+    layered = HighLevelGraph({name: graph}, {name: set()})
+    return [Delayed(item.key, layered, layer=name) for item in items]
 
 
 def label(function: Callable[..., Any]) -> str:

@@ -6,13 +6,14 @@ A small tree routes rows to overlapping tiles. A tile is one unit of work and on
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 from dask.delayed import Delayed
 
 from ..data.routing import route
+from ..execution.resources import MOST_PIECES
 from ..execution.tasks import shared, task, tree_reduce
 from ..numerics import ridge
 from ..numerics.arrays import Block, Indices, Matrix, Vector
@@ -70,8 +71,8 @@ def cell_shape(kernel: RadialKernel, sample: Matrix, rows: int) -> CellShape:
     Cells are as large as a fixed amount of work allows, so small inputs get larger ones.
     """
     overlap, fewest, flops, blend = (4, 160, 4e9, 4) if is_thin(sample) else (6, 480, 6e10, 14)
-    if kernel.formula.smoothness < 1:
-        flops /= 2
+    if kernel.formula.smoothness < 2:  # the rougher the kernel, the better they screen
+        flops /= 4
     size = np.clip(math.sqrt(3 * flops / (overlap * rows)), fewest, LARGEST_SHAPE.most_rows // 2)
     return CellShape(int(size) // overlap, overlap, blend)
 
@@ -140,9 +141,8 @@ class _Solved(NamedTuple):
     jitter: float
 
 
-def fit(job: Job, kernel: Kernel, lam: float) -> Fit:
-    assert isinstance(kernel, RadialKernel)
-    survey, resources = job.data.survey, job.resources
+def _recipe(job: Job, kernel: RadialKernel, lam: float) -> _Recipe:
+    survey = job.data.survey
     sample = survey.sample.take(slice(sample_rows(job.sizes, job.design)))
     frame = Frame.around(kernel, sample.X)
     snapped = frame.snap(sample.X)
@@ -150,14 +150,21 @@ def fit(job: Job, kernel: Kernel, lam: float) -> Fit:
     cell_share = shape.rows_per_centre * shape.overlap / survey.size
     tiling = Tiling.of(snapped, _depth(job.sizes, survey.size), cell_share)
     coarse = coarse_fit(kernel, sample) if survey.size > shape.most_rows else None
-    recipe = _Recipe(frame, tiling, coarse, shape, survey.weight * lam, job.design.seed)
+    return _Recipe(frame, tiling, coarse, shape, survey.weight * lam, job.design.seed)
 
+
+def fit(job: Job, kernel: Kernel, lam: float) -> Fit:
+    assert isinstance(kernel, RadialKernel)
+    survey, resources = job.data.survey, job.resources
+    recipe = job.workspace.of("recipe").once(partial(_recipe, job, kernel, lam))
+    workspace = job.workspace.of(recipe)
     need, nodes = cost(job.sizes, job.design, resources.memory_per_task), recipe.nodes
-    folder = job.workspace.scratch(need.scratch_bytes)
-    buckets = route(job.data.rows, recipe, len(nodes), folder, resources)
-    shelf, common = job.workspace.shelf(need.model_bytes), shared(recipe)
+    buckets = route(
+        job.data.rows, recipe, len(nodes), workspace.scratch(need.scratch_bytes), resources
+    )
+    shelf, common = workspace.shelf(need.model_bytes), shared(recipe)
     # With few tiles, their cells are shared out so that no thread idles.
-    parts = 1 if len(nodes) >= 2 * resources.slots else math.ceil(2 * resources.slots / len(nodes))
+    parts = math.ceil(min(2 * resources.slots, MOST_PIECES) / len(nodes))
     threads = max(1, resources.threads // len(nodes))
 
     def solved(number: int) -> Delayed:
@@ -166,10 +173,12 @@ def fit(job: Job, kernel: Kernel, lam: float) -> Fit:
         return task(_store_tile, layout, shares, nodes[number], shelf)
 
     whole = tree_reduce(_collect, list(map(solved, range(len(nodes)))))
-    (result,) = resources.narrowed(need.task_bytes).compute("Fitting cells", whole)
-    entries = shape.blend * result.members / result.cells + 1000  # and finding the cells
+    result = workspace.reduce("Fitting cells", whole, resources.narrowed(need.task_bytes))
+    entries = recipe.shape.blend * result.members / result.cells + 1000  # and finding the cells
     noise, amplitude = survey.size * lam, result.energy / result.members
-    model = Cells(frame, tiling, result.tiles, coarse, len(amplitude), noise, entries)
+    model = Cells(
+        recipe.frame, recipe.tiling, result.tiles, recipe.coarse, len(amplitude), noise, entries
+    )
     details = {"tiles": len(nodes), "cells": result.cells}
     details["rows_per_cell"] = result.members // result.cells
     return Fit(model, amplitude, amplitude * noise, 1, result.jitter, details)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..data.rows import BLOCK_BYTES, BLOCK_COPIES
+from ..data.rows import BLOCK_COPIES, block_bytes
 from ..data.survey import Survey
 from ..execution.resources import local_threads
 from ..execution.tasks import tree_reduce
@@ -53,14 +53,15 @@ def grid_points(modes: Modes) -> int:
 
 def cost(sizes: Sizes, design: Design, memory: float, points: int = 2**20) -> Cost:
     data_bytes, transforms = sizes.rows * sizes.row_bytes, 1 + sizes.targets // 2
-    streaming = BLOCK_COPIES * min(BLOCK_BYTES, data_bytes, memory / BLOCK_COPIES / 2)
+    block = min(block_bytes(data_bytes, memory), data_bytes)
+    streaming = BLOCK_COPIES * block
     sums = 16 * points / 2 ** min(sizes.features, MOST_FEATURES) * transforms
     too_many = (
         f"method='fourier' takes up to {MOST_FEATURES} coordinates, and these features make "
         f"{sizes.features}. Use method='cells' or 'nystrom'."
     )
     return Cost(
-        partitions=math.ceil(data_bytes / BLOCK_BYTES),
+        partitions=math.ceil(data_bytes / block),
         passes=2,
         task_bytes=max(streaming + 16 * points + 4 * sums, 24 * min(DENSE_MODES, points // 8) ** 2),
         scratch_bytes=0,
@@ -116,7 +117,8 @@ def summarise(job: Job, modes: Modes, tolerance: float) -> Sums:
     need = cost(job.sizes, job.design, job.resources.memory_per_task, grid_points(modes))
     units = Units.of(job.data.survey)
     total = tree_reduce(sum, job.data.rows.map(_transform, modes, units, tolerance), fan_in=3)
-    (packed,) = need.fitted_into(job.resources).compute("Transforming", total)
+    workspace = job.workspace.of(modes, tolerance)
+    packed = workspace.reduce("Transforming", total, need.fitted_into(job.resources))
     return Sums(modes, packed, units, tolerance)
 
 

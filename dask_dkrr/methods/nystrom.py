@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data.rows import BLOCK_BYTES, BLOCK_COPIES, Rows
+from ..data.rows import BLOCK_COPIES, Rows, block_bytes
+from ..data.survey import Survey
 from ..execution.tasks import shared, tree_reduce
 from ..numerics.arrays import Block, Matrix, Vector
 from ..numerics.basis import BATCH_ROWS, Basis, solve_normal_equations
@@ -47,11 +48,11 @@ def _one_pass_is_cheaper(rows: int, m: int, targets: int) -> bool:
 def cost(sizes: Sizes, design: Design, memory: float) -> Cost:
     m, data_bytes = landmarks(sizes, design), sizes.rows * sizes.row_bytes
     direct = _one_pass_is_cheaper(sizes.rows, m, sizes.targets)
-    streaming = BLOCK_COPIES * min(BLOCK_BYTES, data_bytes, memory / BLOCK_COPIES / 2)
+    block = min(block_bytes(data_bytes, memory), data_bytes)
     return Cost(
-        partitions=math.ceil(data_bytes / BLOCK_BYTES),
+        partitions=math.ceil(data_bytes / block),
         passes=2 if direct else 1 + USUAL_PASSES,
-        task_bytes=8 * m * (MATRICES * m + 2 * BATCH_ROWS) + streaming,
+        task_bytes=8 * m * (MATRICES * m + 2 * BATCH_ROWS) + BLOCK_COPIES * block,
         scratch_bytes=0,
         model_bytes=8 * m * (2 * sizes.features + sizes.targets + 1),
         entries_per_prediction=m,
@@ -75,7 +76,8 @@ class _Solved(NamedTuple):
 def fit(job: Job, kernel: Kernel, lam: float) -> Fit:
     survey = job.data.survey
     m = landmarks(replace(job.sizes, rows=survey.size), job.design)
-    basis = Basis.spanning(kernel, survey.sample.X[:m], NEGLIGIBLE * lam)
+    basis = job.workspace.once(Basis.spanning, kernel, survey.sample.X[:m], NEGLIGIBLE * lam)
+    job = replace(job, workspace=job.workspace.of(basis))
     solved = _Solved(None, 0)
     if not _one_pass_is_cheaper(survey.size, basis.size, survey.sample.y.shape[1]):
         solved = _iterate(job, basis, lam)
@@ -103,13 +105,42 @@ def _normal_equations(block: Block, basis: Basis) -> tuple[Matrix, Matrix]:
 
 def _sum_directly(job: Job, basis: Basis, lam: float) -> _Solved:
     sums = tree_reduce(_sum, job.data.rows.map(_normal_equations, shared(basis)), fan_in=2)
-    ((hessian, moment),) = job.resources.compute("Summing", sums)
+    hessian, moment = job.workspace.reduce("Summing", sums, job.resources)
     weights, jitter = solve_normal_equations(hessian, moment, job.data.survey.weight * lam)
     return _Solved(weights, 1, jitter)
 
 
+class _Start(NamedTuple):
+    """What a fit to a sample gives the iteration."""
+
+    factor: Matrix
+    weights: Matrix
+    tolerance: Vector
+    single: bool  # whether single precision suffices
+
+
 def _iterate(job: Job, basis: Basis, lam: float) -> _Solved:
-    survey, resources = job.data.survey, job.resources
+    survey, resources, workspace = job.data.survey, job.resources, job.workspace
+    start = workspace.of("start").once(partial(_precondition, survey, basis, lam))
+    units = Units.of(survey)
+    rows = job.data.rows.then(units)
+    if resources.can_hold(survey.size * job.sizes.row_bytes):
+        rows = rows.held(resources)
+    # Each step is kept, so that a later run retraces them exactly, however its BLAS rounds.
+    sweep = partial(_gradient, job, rows, basis, lam, np.float32 if start.single else np.float64)
+    gradient = partial(workspace.of("gradient").once, sweep)
+    solution = conjugate_gradients(
+        lambda direction: gradient(direction, False),
+        partial(workspace.of("descent").once, partial(solve_factored, start.factor)),
+        -gradient(start.weights, True),
+        start.tolerance**2,
+        MOST_PASSES,
+    )
+    weights = (start.weights + solution.value) * units.spread if solution.converged else None
+    return _Solved(weights, solution.steps + 1)
+
+
+def _precondition(survey: Survey, basis: Basis, lam: float) -> _Start:
     units = Units.of(survey)
     spread = units.spread
     sample = survey.sample.take(slice(_preconditioner_rows(survey.size, basis.size)))
@@ -127,20 +158,7 @@ def _iterate(job: Job, basis: Basis, lam: float) -> _Solved:
     signal = np.sqrt(survey.moments.variance) / spread
     tolerance = np.maximum(np.minimum(TOLERANCE * signal, RESIDUAL_TOLERANCE * misfit), 1e-7)
     single = single and _single_precision_suffices(first, probes.X, guess, tolerance)
-
-    rows = job.data.rows.then(units)
-    if resources.can_hold(survey.size * job.sizes.row_bytes):
-        rows = rows.held(resources)
-    gradient = partial(_gradient, job, rows, basis, lam, np.float32 if single else np.float64)
-    solution = conjugate_gradients(
-        partial(gradient, with_targets=False),
-        partial(solve_factored, factor),
-        -gradient(start, with_targets=True),
-        tolerance**2,
-        MOST_PASSES,
-    )
-    weights = (start + solution.value) * spread if solution.converged else None
-    return _Solved(weights, solution.steps + 1)
+    return _Start(factor, start, tolerance, single)
 
 
 def _rounding(basis: Basis, X: Matrix) -> float:
@@ -162,7 +180,8 @@ def _gradient(
 ) -> Matrix:
     """One pass, for ``Φᵀ diag(w) (Φ weights - y) + lam weights``."""
     products = rows.map(_block_gradient, shared(basis.function(weights)), dtype, with_targets)
-    (total,) = job.resources.compute("Refining", tree_reduce(_sum, products))
+    workspace = job.workspace.of(weights, with_targets, dtype)
+    total = workspace.reduce("Refining", tree_reduce(_sum, products), job.resources)
     return basis.whiten(total) + lam * weights
 
 

@@ -1,6 +1,8 @@
 """Folders on any file system that fsspec knows."""
 
+import errno
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,10 +14,19 @@ from ..execution.resources import current_client
 
 PathLike = str | os.PathLike[str]
 
+UNFINISHED = ".unfinished"
+_CREDENTIALS = re.compile(r"://[^/:@]*:[^@]*@|://.*[?&][\w-]*(sig|token|key)\w*=", re.IGNORECASE)
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
 
 def locate(path: PathLike) -> str:
     """A URL, or an absolute path that means the same on every worker."""
     text = os.fspath(path).removeprefix("file://")
+    if _CREDENTIALS.search(text):
+        raise ValueError(
+            "This URL holds credentials, which would end up in logs and messages. Put them in the "
+            "environment or in the store's own configuration, such as ~/.aws/credentials."
+        )
     return text.rstrip("/") if "://" in text else os.path.abspath(os.path.expanduser(text))
 
 
@@ -29,11 +40,19 @@ def exists(url: str) -> bool:
     return system.exists(url)
 
 
+def is_visible(url: str) -> bool:
+    try:
+        return exists(url)
+    except Exception:  # each kind of store has its own errors for lacking a route or a key
+        return False
+
+
 def require_shared(probe: str, folder: str, remedy: str) -> None:
     """Fail unless every worker sees ``probe``, a file that was just written."""
     client = current_client()
-    seen = list(client.run(exists, probe).values()) if client else []
-    if not all(seen):
+    # A worker that dies meanwhile answers with an error, which says nothing of the folder.
+    seen = list(client.run(is_visible, probe, on_error="return").values()) if client else []
+    if False in seen:
         raise OSError(
             f"{seen.count(False)} of {len(seen)} workers cannot see {folder}. "
             f"{remedy} a shared folder or URL that all workers see."
@@ -48,8 +67,16 @@ def entries(url: str) -> list[str]:
 
 
 def remove(url: str) -> None:
+    system = filesystem(url)
+    system.invalidate_cache()
     with suppress(FileNotFoundError):
-        filesystem(url).rm(url, recursive=True)
+        system.rm(url, recursive=True)
+
+
+def discard(url: str) -> None:
+    """Remove what is of no more use, if the store lets us: its failure must hide no other."""
+    with suppress(Exception):
+        remove(url)
 
 
 def unique_name(prefix: str) -> str:
@@ -58,15 +85,39 @@ def unique_name(prefix: str) -> str:
 
 def write_file(url: str, *pieces: Any) -> None:
     """Write buffers to a file that appears whole or not at all."""
-    system = filesystem(url)
     if "://" in url:  # object stores publish on close
-        system.pipe_file(url, b"".join(pieces))
+        with writing_to(url):
+            filesystem(url).pipe_file(url, b"".join(pieces))
         return
     draft = unique_name(url)
-    os.makedirs(os.path.dirname(url), exist_ok=True)
-    with open(draft, "wb") as file:
-        file.writelines(pieces)
-    os.replace(draft, url)
+    try:
+        with writing_to(url):
+            os.makedirs(os.path.dirname(url), exist_ok=True)
+            with open(draft, "wb") as file:
+                file.writelines(pieces)
+            os.replace(draft, url)
+    except BaseException:
+        with suppress(OSError):
+            os.remove(draft)
+        raise
+
+
+@contextmanager
+def writing_to(url: str) -> Iterator[None]:
+    """Say where, and what to do, if a write finds no room or no store."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in _NO_ROOM:
+            raise OSError(
+                f"There is no room left to write {url}: {os.strerror(error.errno)}. "
+                "Free some space or choose another place, and run again."
+            ) from error
+        if isinstance(error, FileNotFoundError) and "bucket" in str(error):
+            raise FileNotFoundError(
+                f"The bucket of {url} does not exist, or has vanished. Create it, and run again."
+            ) from error
+        raise
 
 
 def require_writable(url: str) -> None:
@@ -81,7 +132,8 @@ def require_writable(url: str) -> None:
 
 
 def require_new(url: str) -> None:
-    if entries(url):
+    names = entries(url)
+    if names and UNFINISHED not in names:
         raise FileExistsError(f"{url} already exists. Choose another path, or remove it first.")
     require_writable(url)
 
@@ -90,25 +142,45 @@ def require_new(url: str) -> None:
 def new_folder(url: str) -> Iterator[str]:
     """Where to write a folder, or file, that must not exist yet. A failure leaves nothing behind.
 
-    A local one gets its name only when it is complete.
+    It gets its name only when it is complete.
     """
     require_new(url)
-    draft = url
-    if "://" not in url:
-        url = os.path.realpath(url)
-        name = unique_name(f"{os.path.basename(url)}.unfinished")
-        draft = os.path.join(_nearest(os.path.dirname(url)), name)
+    local = "://" not in url
+    url = os.path.realpath(url) if local else url
+    parent, _, name = url.rpartition(os.sep if local else "/")
+    draft = f"{_nearest(parent or os.sep) if local else parent}/{unique_name(name + UNFINISHED)}"
     try:
-        yield draft
-        if draft != url:
+        with writing_to(url):
+            yield draft
             require_new(url)
-            os.makedirs(os.path.dirname(url), exist_ok=True)
-            with suppress(FileNotFoundError):
-                os.rmdir(url)
-            os.replace(draft, url)
-    except BaseException:
-        remove(draft)
-        raise
+            (_rename if local else _copy)(draft, url)
+    finally:
+        discard(draft)
+
+
+def _rename(draft: str, url: str) -> None:
+    os.makedirs(os.path.dirname(url), exist_ok=True)
+    with suppress(FileNotFoundError):
+        os.rmdir(url)
+    os.replace(draft, url)
+
+
+def _copy(draft: str, url: str) -> None:
+    """Object stores cannot rename. Zarr's metadata goes last, as nothing opens without it."""
+    system, mark = filesystem(url), f"{url}/{UNFINISHED}"
+    system.invalidate_cache()
+    if system.isfile(draft):
+        system.cp_file(draft, url)
+        return
+    remove(url)
+    write_file(mark, b"")
+    inside = draft.rpartition("/")[2] + "/"
+    names = [path.partition(inside)[2] for path in system.find(draft)]
+    for stage in range(3):
+        some = [n for n in names if n.endswith("zarr.json") + (n == "zarr.json") == stage]
+        if some:
+            system.copy([f"{draft}/{n}" for n in some], [f"{url}/{n}" for n in some])
+    remove(mark)
 
 
 def _nearest(path: str) -> str:

@@ -36,8 +36,9 @@ def check_destination(path: folders.PathLike, overwrite: bool) -> None:
 def save_model(path: folders.PathLike, model: Any, overwrite: bool) -> None:
     check_destination(path, overwrite)
     url = folders.locate(path)
-    if folders.exists(url):
-        _write_into(url, model)
+    if "://" in url or folders.exists(url):
+        with folders.writing_to(url):
+            _write_into(url, model)
     else:
         with folders.new_folder(url) as draft:
             _write_into(draft, model)

@@ -1,15 +1,26 @@
-"""Where one fit keeps what does not stay in memory."""
+"""Where one fit keeps what does not stay in memory, and what must outlive a failure."""
 
 import atexit
+import copy
 import functools
+import itertools
 import os
 import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, Self, TypeVar
 
-from ..execution.resources import current_client
+from ..execution.logs import logger
+from ..execution.remote import saved_work
+from ..execution.resources import Resources, current_client
+from ..execution.tasks import Reduction, task, wrapped
 from . import folders
+from .checkpoints import PROBE, Checkpoints
+from .claims import claimed
+from .fingerprints import fingerprint
 from .parts import Stored, write_part
+from .resuming import checkpoint_folder, session
 
 T = TypeVar("T")
 
@@ -23,29 +34,38 @@ class Shelf:
     folder: str | None = None
 
     def put(self, record: T) -> T | Stored[T]:
-        return record if self.folder is None else write_part(self.folder, record)
+        if self.folder is None:
+            return record
+        with folders.writing_to(self.folder):
+            return write_part(self.folder, record)
 
 
 class Workspace:
-    """Scratch and model folders under ``workdir``, made only when something is written.
+    """Scratch, checkpoints and model folders under ``workdir``, made only when they are needed.
 
-    Scratch is removed after success and kept after a failure. Without a ``workdir``, everything
-    is in a temporary folder that lasts until the process exits.
+    Checkpoints are removed after success and kept after a failure. Without a ``workdir`` there
+    are none, and all else is in a temporary folder that lasts until the process exits.
+
+    A checkpoint is found by what it was made from. :meth:`resume` states the settings and the
+    data, and :meth:`of` adds whatever else a result depends on.
     """
 
     def __init__(self, workdir: folders.PathLike | None, memory: int) -> None:
         self._root = _temporary_root(os.getpid()) if workdir is None else folders.locate(workdir)
-        self._temporary = workdir is None
+        self.durable = workdir is not None
         self._in_memory_bytes = min(IN_MEMORY_BYTES, memory // 8)
         self._scratch = f"{self._root}/{folders.unique_name('scratch')}"
         self._used = False
+        self._checkpoints: Checkpoints | None = None
+        self._key = ""
+        self._cleanup = ExitStack()
 
-    def __enter__(self) -> "Workspace":
+    def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
-        if self._used and (failure is None or self._temporary):
-            folders.remove(self._scratch)
+    def __exit__(self, *failure: Any) -> None:
+        self._close()
+        self._cleanup.__exit__(*failure)
 
     def spills(self, nbytes: float) -> bool:
         return nbytes > self._in_memory_bytes
@@ -54,34 +74,94 @@ class Workspace:
         """A new folder for this many bytes, or None if they can stay in memory."""
         if not self.spills(nbytes):
             return None
-        self._open()
-        return f"{self._scratch}/{folders.unique_name('rows')}"
+        folder = self._checkpoints.folder if self._checkpoints else self._open()
+        return f"{folder}/{folders.unique_name('rows')}"
 
     def shelf(self, nbytes: float) -> Shelf:
         if not self.spills(nbytes):
             return Shelf()
-        self._open()
-        return Shelf(f"{self._root}/{folders.unique_name('model')}")
+        if not self._checkpoints:
+            self._open()
+        return Shelf(f"{self._root}/{self.once(folders.unique_name, 'model')}")
 
     def check_shared(self) -> None:
-        """Fail now if the workers cannot see the folder, leaving nothing in it."""
-        if current_client():
-            self._open()
-            folders.remove(self._scratch)
-            self._used = False
+        """Fail now if the workers cannot use the folder.
 
-    def _open(self) -> None:
+        Until :meth:`resume`, a ``workdir`` then keeps tasks for this run, as workers may be lost.
+        """
+        if self.durable:
+            folders.require_writable(self._root)
+        if current_client():
+            folder = self._open()
+            self._checkpoints = Checkpoints(self._root, folder) if self.durable else None
+
+    def resume(self, *identity: Any, kernel: Callable[..., Any] | None = None) -> None:
+        """From now on, share checkpoints with every run that has this identity."""
+        if self.durable:
+            self._close()
+            folder, outer = checkpoint_folder(self._root, *identity), session.get()
+            self._checkpoints = Checkpoints(self._root, folder, kernel)
+            (outer.cleanup if outer else self._cleanup).enter_context(claimed(self._checkpoints))
+
+    def of(self, *inputs: Any) -> Self:
+        """The same workspace, for results that also depend on these inputs."""
+        if self._checkpoints is None:
+            return self
+        narrower = copy.copy(self)
+        narrower._key = fingerprint(self._key, inputs)
+        return narrower
+
+    def once(self, function: Callable[..., T], *arguments: Any) -> T:
+        """``function(*arguments)``, or what it gave in an earlier run."""
+        if self._checkpoints is None:
+            return function(*arguments)
+        return self._checkpoints.once(fingerprint(self._key, arguments), function, *arguments)
+
+    def reduce(self, label: str, work: Reduction, resources: Resources, lone: bool = False) -> Any:
+        """Compute the reduction, skipping the items that any earlier worker or run finished."""
+        if (checkpoints := self._checkpoints) is None:
+            return resources.compute(label, work, lone=lone)[0]
+        stage = fingerprint(self._key, label, len(work.items))
+        items = {f"{stage}/{number}": item for number, item in enumerate(work.items)}
+
+        def listed() -> list[str]:
+            names = folders.entries(f"{checkpoints.folder}/{stage}")
+            return [name for name in map(f"{stage}/".__add__, names) if name in items]
+
+        def compute() -> Any:
+            done = _intact(checkpoints, listed(), resources)
+            if done:
+                logger.info("%s: %d of %d tasks are done already", label, len(done), len(items))
+            if rest := {name: item for name, item in items.items() if name not in done}:
+                with ExitStack() as watching:
+                    watching.callback(saved_work.reset, saved_work.set(lambda: len(listed())))
+                    resources.finish(label, *wrapped(checkpoints.make, rest), lone=lone)
+            loads = [task(checkpoints.load, name) for name in items]
+            return resources.compute("Combining", work.of(loads))[0]
+
+        return checkpoints.once(f"{stage}/whole", compute)
+
+    def _open(self) -> str:
+        if not self._used:
+            if not self.durable:
+                os.makedirs(self._root, mode=0o700, exist_ok=True)
+            self._used = True
+            folders.write_file(f"{self._scratch}/{PROBE}", b"")
+            folders.require_shared(f"{self._scratch}/{PROBE}", self._root, "Set workdir to")
+        return self._scratch
+
+    def _close(self) -> None:
+        """Remove the scratch that is this run's alone, and so of no use to the next."""
         if self._used:
-            return
-        if self._temporary:
-            os.makedirs(self._root, mode=0o700, exist_ok=True)
-        folders.write_file(f"{self._scratch}/probe", b"")
-        try:
-            folders.require_shared(f"{self._scratch}/probe", self._root, "Set workdir to")
-        except OSError:
-            folders.remove(self._scratch)
-            raise
-        self._used = True
+            folders.discard(self._scratch)
+        self._used = False
+
+
+def _intact(checkpoints: Checkpoints, names: list[str], resources: Resources) -> set[str]:
+    if not names:
+        return set()
+    whole = resources.compute("Checking", *(task(checkpoints.has, name) for name in names))
+    return set(itertools.compress(names, whole))
 
 
 @functools.cache

@@ -1,0 +1,87 @@
+"""The first pass over a table, by which later passes, and later runs, know its rows again."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from ..execution.resources import Resources
+from ..numerics.arrays import Block
+from ..numerics.seals import Seal
+from ..storage.workspace import Workspace
+from .rows import Rows, block_chunks, block_rows
+from .schema import Features
+from .survey import Survey, survey
+from .table import Chunks, Table
+
+
+@dataclass(frozen=True)
+class Scan:
+    """Rows, the blocks in which they are read, and their survey."""
+
+    rows: Rows
+    chunks: Chunks
+    survey: Survey
+
+    @classmethod
+    def of(
+        cls,
+        table: Table,
+        features: Features,
+        whole_chunks: bool,
+        sampling: tuple[int, int],
+        workspace: Workspace,
+        resources: Resources,
+    ) -> "Scan":
+        """``sampling`` is the size of the survey's sample, and the seed."""
+        chunks = block_chunks(table, resources, whole_chunks)
+        rows = _rows(table, features, chunks, workspace, resources)
+        seal = partial(Seal.of, digest=workspace.durable)
+        work = survey(rows, *sampling, seal if workspace.durable or _may_change(table) else None)
+        return cls(rows, chunks, workspace.reduce("Surveying", work, resources))
+
+    @property
+    def identity(self) -> tuple[Any, ...]:
+        table, digest = self.rows.table, sum(seal.digest for seal in self.survey.seals) % 2**64
+        return digest, table.caller_chunks(), table.shuffled
+
+    def resumed(self, features: Features, workspace: Workspace, resources: Resources) -> "Scan":
+        """The blocks of the first run, as its checkpoints are of those, if they fit in memory.
+
+        From here on, a block that is not as the survey found it is an error.
+        """
+        table, rows = self.rows.table, self.rows
+        largest = block_rows(table.size, table.row_bytes, replace(resources, pieces=1))
+        room = workspace.of("blocks", round(math.log2(largest)))
+        chunks, found = room.once(lambda: (self.chunks, self.survey))
+        if chunks != self.chunks:
+            rows = _rows(table, features, chunks, workspace, resources)
+        if _may_change(table):
+            pairs = zip(rows.sources, found.seals, strict=True)
+            sources = [(partial(_unchanged, seal, read), where) for (read, where), seal in pairs]
+            rows = replace(rows, sources=list(sources))
+        return Scan(rows, chunks, found)
+
+
+def _rows(
+    table: Table, features: Features, chunks: Chunks, workspace: Workspace, resources: Resources
+) -> Rows:
+    rows = Rows.in_chunks(table, features, chunks)
+    small = not workspace.spills(table.size * table.row_bytes)
+    return rows.held(resources) if small and resources.remote else rows
+
+
+def _may_change(table: Table) -> bool:
+    return any(field.lazy for field in table.fields)
+
+
+def _unchanged(seal: Seal, read: Callable[..., Block], *arguments: Any) -> Block:
+    """Zarr reads a chunk that is gone as its fill value, without an error."""
+    block = read(*arguments)
+    if not seal.matches(block):
+        raise OSError(
+            "The data has changed or vanished since the fit first read it. Restore it, or wait "
+            "until it is written, and run again. Data drawn at random must have a seed."
+        )
+    return block

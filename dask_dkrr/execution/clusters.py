@@ -1,0 +1,176 @@
+"""Starting or joining a Dask cluster for the length of a ``with`` block."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import dask
+from dask.utils import parse_timedelta
+
+from . import remote
+from .logs import logger, repeating
+from .resources import local_memory, local_threads
+
+LOOPBACK = "127.0.0.1"
+QUEUES = {"slurm": "SLURMCluster", "pbs": "PBSCluster", "sge": "SGECluster", "lsf": "LSFCluster"}
+
+
+@contextmanager
+def connect(
+    workers: int | None = None,
+    *,
+    cluster: str | None = None,
+    scheduler: str | None = None,
+    scheduler_file: str | os.PathLike[str] | None = None,
+    wait: str | float | None = None,
+) -> Iterator[Any]:
+    """Run the fits and predictions in this block on a cluster, and give its ``Client``.
+
+    Args:
+        workers: The number of worker processes to start: on this machine, or in ``cluster``.
+        cluster: ``"slurm"``, ``"pbs"``, ``"sge"`` or ``"lsf"``. Workers are batch jobs, as
+            dask-jobqueue's configuration describes them. Jobs that end are replaced.
+        scheduler: The address of a running scheduler.
+        scheduler_file: The file in which a scheduler has written its address, or soon will.
+        wait: How long to go without a worker before giving up, such as ``"2 hours"``.
+    """
+    from distributed import Client
+
+    if sum(map(bool, (scheduler, scheduler_file, cluster or workers))) > 1:
+        raise ValueError(
+            "Give only one of a scheduler, a scheduler file, and workers or a cluster to start."
+        )
+    if workers is not None and workers < 1:
+        raise ValueError(f"workers={workers} is not valid. Give a positive number.")
+    settings = {"dkrr.workers": workers or 0}
+    with ExitStack() as stack:
+        stack.enter_context(dask.config.set(settings | patience(wait)))
+        if scheduler or scheduler_file:
+            client = stack.enter_context(_join(scheduler, scheduler_file))
+        elif cluster:
+            queue = stack.enter_context(_queue(cluster))
+            client = stack.enter_context(Client(queue))
+            stack.enter_context(repeating(_Jobs(queue, workers or 1).replace_lost, 1.0))
+        else:
+            client = stack.enter_context(Client(stack.enter_context(_local(workers))))
+        logger.info("The scheduler is at %s", client.scheduler.address)
+        yield client
+
+
+def patience(wait: str | float | None) -> dict[str, Any]:
+    """The Dask setting for how long to go without a worker."""
+    if wait is None:
+        return {}
+    try:
+        return {"dkrr.worker-timeout": float(parse_timedelta(wait))}
+    except (ValueError, KeyError, IndexError):
+        raise ValueError(f"wait={wait!r} is no duration. Give one such as '2 hours'.") from None
+
+
+def _join(address: str | None, file: str | os.PathLike[str] | None) -> Any:
+    from distributed import Client
+
+    deadline = time.monotonic() + remote.worker_timeout()
+    while file and not os.path.exists(file):  # Dask would wait for it without end
+        if time.monotonic() > deadline:
+            raise remote.ClusterError(
+                f"No scheduler has written {file} in {remote.worker_timeout():g} s. "
+                "Check the path, and that the scheduler has started."
+            )
+        time.sleep(0.1)
+    timeout = parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
+    try:
+        return Client(address, scheduler_file=file, timeout=min(timeout, remote.worker_timeout()))
+    except OSError as error:
+        raise remote.ClusterError(
+            f"No scheduler answers at {address or f'the address in {file}'}. "
+            "Check the address, and that the scheduler is running."
+        ) from error
+
+
+def _local(workers: int | None) -> Any:
+    from distributed import LocalCluster
+
+    workers = workers or local_threads()
+    return LocalCluster(
+        n_workers=workers,
+        threads_per_worker=max(1, local_threads() // workers),
+        memory_limit=local_memory() // workers,
+        host=LOOPBACK,
+        dashboard_address=f"{LOOPBACK}:0",
+        scheduler_kwargs={"dashboard": False},
+        worker_dashboard_address=None,
+    )
+
+
+def _queue(kind: str) -> Any:
+    """Workers on other nodes must reach this scheduler, so it admits only those with its key."""
+    from distributed import Security
+
+    if kind not in QUEUES:
+        raise ValueError(f"cluster={kind!r} is not valid. Give one of {', '.join(QUEUES)}.")
+    start = getattr(_import_jobqueue(), QUEUES[kind])
+
+    def setting(name: str) -> Any:
+        return dask.config.get(f"jobqueue.{kind}.{name}", None)
+
+    if not (setting("cores") and setting("memory")):
+        raise ValueError(
+            f"dask-jobqueue does not know the size of a {kind} job. Set jobqueue.{kind}.cores and "
+            f"jobqueue.{kind}.memory in ~/.config/dask/jobqueue.yaml."
+        )
+    own_keys = dask.config.get("distributed.comm.require-encryption", None)
+    return start(
+        security=Security() if own_keys else True,
+        shared_temp_directory=setting("shared-temp-directory") or os.getcwd(),
+        scheduler_options={"dashboard_address": f"{LOOPBACK}:0", **setting("scheduler-options")},
+    )
+
+
+def _import_jobqueue() -> Any:
+    """The import makes Ctrl-C exit with status 0, which is undone here."""
+    handler = signal.getsignal(signal.SIGINT)
+    try:
+        import dask_jobqueue
+    except ImportError:
+        raise ImportError(
+            "A batch cluster needs dask-jobqueue: pip install 'dask_dkrr[hpc]'."
+        ) from None
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, handler)
+    return dask_jobqueue
+
+
+class _Jobs:
+    """Keeps up the number of workers, which dask-jobqueue's ``scale`` does not."""
+
+    def __init__(self, cluster: Any, workers: int) -> None:
+        self._cluster, self._workers = cluster, workers
+        self._last_seen: dict[str, float] = {}
+        self._grace = parse_timedelta(dask.config.get("distributed.deploy.lost-worker-timeout"))
+        self._submit()
+
+    def replace_lost(self) -> None:
+        now = time.monotonic()
+        names = {str(worker.name) for worker in list(self._cluster.scheduler.workers.values())}
+        names |= {name.rpartition("-")[0] for name in names}  # a job may hold several workers
+        self._last_seen |= dict.fromkeys(names & set(self._cluster.worker_spec), now)
+        if lost := [job for job, seen in self._last_seen.items() if now - seen > self._grace]:
+            logger.info("Replacing %d worker jobs", len(lost))
+            self._cluster.sync(self._cluster.scale_down, lost)
+            self._submit()
+            self._last_seen = {job: t for job, t in self._last_seen.items() if job not in lost}
+
+    def _submit(self) -> None:
+        async def submit() -> None:  # in the cluster's own loop, so that a refusal comes back here
+            self._cluster.scale(self._workers)
+            await self._cluster
+
+        try:
+            self._cluster.sync(submit)
+        except (RuntimeError, OSError) as error:
+            raise remote.ClusterError(f"The worker jobs could not be submitted. {error}") from error
