@@ -1,4 +1,8 @@
-"""What to fit: the user's settings as they are, and the rest from tuning."""
+"""What to fit: the user's settings as they are, and the rest from tuning.
+
+Likelihood proposes widths and noise for each kernel, quick held-out errors choose among them, and
+real fits to the sample choose the method and measure its errors.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,10 +19,13 @@ from ..methods.interface import Fit, Job, Sizes
 from ..numerics.arrays import Vector
 from ..numerics.kernels import CallableKernel, Kernel, RadialKernel
 from ..numerics.spread import calibrate
-from . import sweep
+from . import holdout, sweep
+from .finals import Verdict, decide
+from .panels import judge
+from .problem import Problem
+from .proposals import propose
 from .request import Request
 from .trials import HeldOut
-from .tuner import Tuner
 
 SAMPLE_ROWS = 2**16
 SAMPLE_BYTES = 2**25
@@ -49,37 +56,32 @@ def choose(request: Request, methods: Sequence[str], features: Features, job: Jo
     """Choose among ``methods``, which are those of the request that can run."""
     widths = None if request.sigma is None else features.widths(request.sigma)
     if request.is_complete:
-        assert request.kernel is not None
-        assert request.lam is not None
-        if callable(request.kernel):
-            return Choice(methods[0], CallableKernel(request.kernel), request.lam)
-        assert widths is not None
-        return Choice(methods[0], RadialKernel(request.kernel, widths), request.lam)
-
+        return _as_given(request, widths)
     sample = job.data.survey.sample.take(slice(sample_rows(request, job.sizes)))
     with ThreadPoolExecutor(local_threads()) as pool:
-        tuner = Tuner(request, methods, job, sample, widths, features.owners, partial(_map, pool))
-        verdict = tuner.run()
-    kernel, lam = tuner.in_own_units(verdict.estimate, verdict.method)
-    choice = Choice(verdict.method, kernel, lam, tuner.passes, {"reason": verdict.reason})
-    if verdict.method == "fourier" and job.data.survey.size > sample.size:
-        kernel, lam, fit = sweep.on_all_rows(job, kernel, lam, widths is None, request.lam is None)
-        choice = replace(choice, kernel=kernel, lam=lam, fit=fit)
-    if isinstance(kernel, RadialKernel):
-        varies = np.bincount(features.owners, np.ptp(sample.X, axis=0)) > 0
-        first = np.unique(features.owners, return_index=True)[1]
-        relevance = (tuner.scales.spread / kernel.widths)[first] * varies
-        choice.notes["relevance"] = dict(zip(features.width_names, relevance.tolist(), strict=True))
+        problem = Problem(
+            request, methods, job, sample, widths, features.owners, partial(_map, pool)
+        )
+        proposals = propose(problem)
+        split = holdout.split(problem.sample, proposals.patches, proposals.metric, job.design.seed)
+        verdict = decide(problem, proposals, judge(problem, proposals, split), split)
 
-    trial, spread = verdict.trial, tuner.scales.target_spread
-    choice = replace(choice, errors={kind: rms * spread for kind, rms in trial.errors().items()})
-    if trial.variance is None:
-        return choice
-    observed, residuals = trial.held["random"].y * spread, trial.residuals["random"] * spread
-    amplitude, noise = calibrate(residuals, trial.variance, trial.noise)
-    held_out = HeldOut(observed, observed - residuals, np.sqrt(trial.variance[:, None] * amplitude))
-    trusted = verdict.representative and len(observed) >= FEWEST_CALIBRATION_ROWS
-    return replace(choice, held_out=held_out, calibration=(amplitude, noise) if trusted else None)
+    (method, estimate, reason), fit = verdict.winner, None
+    kernel, lam = problem.in_own_units(estimate, method)
+    if method == "fourier" and problem.is_sampled:
+        kernel, lam, fit = sweep.on_all_rows(job, kernel, lam, widths is None, request.lam is None)
+    notes = {"reason": reason} | _relevance(problem, features, kernel)
+    choice = Choice(method, kernel, lam, int(proposals.patches is not None), notes, fit=fit)
+    return _with_errors(choice, verdict, problem.scales.target_spread)
+
+
+def _as_given(request: Request, widths: Vector | None) -> Choice:
+    assert request.kernel is not None
+    assert request.lam is not None
+    if callable(request.kernel):
+        return Choice(request.methods[0], CallableKernel(request.kernel), request.lam)
+    assert widths is not None
+    return Choice(request.methods[0], RadialKernel(request.kernel, widths), request.lam)
 
 
 def _map(
@@ -87,3 +89,26 @@ def _map(
 ) -> list[Any]:
     with blas.threads(1):
         return list(pool.map(function, items))
+
+
+def _relevance(problem: Problem, features: Features, kernel: Kernel) -> dict[str, Any]:
+    """Each feature's spread, in widths."""
+    if not isinstance(kernel, RadialKernel):
+        return {}
+    varies = np.bincount(features.owners, np.ptp(problem.raw.X, axis=0)) > 0
+    first = np.unique(features.owners, return_index=True)[1]
+    values = (problem.scales.spread / kernel.widths)[first] * varies
+    return {"relevance": dict(zip(features.width_names, values.tolist(), strict=True))}
+
+
+def _with_errors(choice: Choice, verdict: Verdict, target_spread: Vector) -> Choice:
+    trial = verdict.trial
+    choice = replace(choice, errors={k: rms * target_spread for k, rms in trial.errors().items()})
+    if trial.variance is None:
+        return choice
+    observed = trial.held["random"].y * target_spread
+    residuals = trial.residuals["random"] * target_spread
+    amplitude, noise = calibrate(residuals, trial.variance, trial.noise)
+    held_out = HeldOut(observed, observed - residuals, np.sqrt(trial.variance[:, None] * amplitude))
+    trusted = verdict.representative and len(observed) >= FEWEST_CALIBRATION_ROWS
+    return replace(choice, held_out=held_out, calibration=(amplitude, noise) if trusted else None)

@@ -6,12 +6,13 @@ import numpy as np
 
 from ..numerics.arrays import Block, Indices, Matrix, Vector, concatenate
 from ..numerics.centres import is_thin, nearest, search_tree
-from ..numerics.hashing import Purpose, row_keys, salt
+from ..numerics.hashing import Purpose, position_keys, row_keys, salt
 from .neighbourhoods import patch_cores
 
 RANDOM_SHARE, MOST_RANDOM_ROWS = 0.15, 3000
 REGIONS, HELD_REGIONS, MOST_REGION_ROWS = 150, 10, 1500
 FEWEST_REGION_ROWS = 8
+RECURRENT = 4
 GAP_ROWS = 2**14
 
 
@@ -39,7 +40,7 @@ def split(sample: Block, patches: Block | None, widths: Vector, seed: int) -> Sp
     if patches is not None:
         rows = concatenate([sample, patches.take(~np.isin(patches.position, sample.position))])
         eligible = np.isin(rows.position, patches.position[patch_cores(patches, sample, widths)])
-    fractions = row_keys(rows.X, salt(seed, Purpose.HOLD_OUT)) / 2.0**64
+    fractions = _fractions(rows, seed)
     in_region = _in_held_regions(rows.X / widths, sample.X / widths)
     eligible &= ~in_region
     at_random = eligible & (
@@ -55,6 +56,19 @@ def split(sample: Block, patches: Block | None, widths: Vector, seed: int) -> Sp
     }
     held = {kind: block for kind, block in held.items() if block.size}
     return Split(rows.take(kept), held, int(kept[: sample.size].sum()))
+
+
+def _fractions(rows: Block, seed: int) -> Vector:
+    """A random number for each row, the same for rows at one point.
+
+    A point that recurs far more often than is usual will recur in new data too. Its rows go their
+    own ways, which also keeps it from swamping the other held-out rows.
+    """
+    key = salt(seed, Purpose.HOLD_OUT)
+    keys = row_keys(rows.X, key)
+    _, point, counts = np.unique(keys, return_inverse=True, return_counts=True)
+    common = counts[point] > RECURRENT * np.median(counts)
+    return np.where(common, position_keys(rows.position, key), keys) / 2.0**64
 
 
 def has_gaps(sample: Block, widths: Vector) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..execution.resources import local_threads
 from ..methods.interface import Design
 from ..methods.local import LocalSolver
 from ..numerics import lapack
@@ -18,8 +19,8 @@ from ..numerics.kernels import Kernel, RadialKernel
 from ..numerics.patchwork import predict_from_neighbours
 from ..numerics.ridge import factor_kernel, solve_factored
 
-PROBES = 1200
-NEIGHBOURS = 48
+CHANCE = 0.5  # a gain must exceed this many of its standard errors
+PROBES = 1500
 MOST_PARTITION_ROWS = 2000
 AVERAGED_ROWS = 4000
 
@@ -28,6 +29,12 @@ Judge = Callable[[Kernel, float], Vector]
 
 def losses(residuals: Matrix, w: Vector) -> Vector:
     return w * np.mean(residuals**2, axis=1)
+
+
+def gain(new: Vector, old: Vector) -> float:
+    """By what share the losses of the same rows fell, less what chance could explain."""
+    shares = (old - new) / max(abs(old.mean()), 1e-20)
+    return shares.mean() - CHANCE * shares.std() / np.sqrt(len(shares))
 
 
 def leave_one_out(kernel: Kernel, noise: float, rows: Block) -> tuple[Matrix, Vector]:
@@ -43,10 +50,12 @@ def by_leave_one_out(rows: Block) -> Judge:
     return lambda kernel, noise: losses(leave_one_out(kernel, noise, rows)[0], rows.w)
 
 
-def by_neighbours(training: Block, held: Block, widths: Vector, threads: int) -> Judge:
+def by_neighbours(training: Block, held: Block, widths: Vector, count: int) -> Judge:
     """Predicts each held-out row from an exact fit to the rows nearest to it."""
-    held, count = held.take(slice(PROBES)), min(NEIGHBOURS, training.size)
-    neighbours = nearest(search_tree(training.X / widths), held.X / widths, count, threads)[1]
+    held, count = held.take(slice(PROBES)), min(count, training.size)
+    neighbours = nearest(search_tree(training.X / widths), held.X / widths, count, local_threads())[
+        1
+    ]
     used, members = np.unique(neighbours, return_inverse=True)
     rows = training.take(used)
 

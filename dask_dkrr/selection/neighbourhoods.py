@@ -7,6 +7,7 @@ from ..execution.resources import local_threads
 from ..numerics.arrays import Block, Indices, Matrix, Vector
 from ..numerics.centres import nearest, search_tree
 
+WIDE_NEIGHBOURHOODS, WIDE_ROWS = 12, 270
 PATCHES, PATCH_ROWS = 96, 800
 CLOSE_PAIRS = 500
 
@@ -37,6 +38,17 @@ def where_targets_vary(candidates: list[Block], count: int) -> list[Block]:
 def at_random(sample: Block, count: int, size: int) -> list[Block]:
     count = max(1, min(count, sample.size // size))
     return [sample.take(slice(i * size, (i + 1) * size)) for i in range(count)]
+
+
+def at_every_scale(sample: Block, widths: Vector) -> list[Block]:
+    """Disjoint neighbourhoods in ever thinner samples, down to plain random rows."""
+    count = min(WIDE_NEIGHBOURHOODS, max(1, sample.size // WIDE_ROWS))
+    found, unused = [], sample
+    for rows in np.geomspace(WIDE_ROWS, max(WIDE_ROWS, sample.size / 2), count).astype(int):
+        thinned = unused.take(slice(rows))
+        found += around(thinned, thinned.X[:1], widths, WIDE_ROWS)
+        unused = unused.take(~np.isin(unused.position, found[-1].position))
+    return found
 
 
 def patch_anchors(sample: Block, widths: Vector, thinning: float) -> Anchors:

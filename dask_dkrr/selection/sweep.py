@@ -7,8 +7,7 @@ from ..methods.interface import Fit, Job
 from ..numerics.arrays import Vector
 from ..numerics.frequencies import Modes
 from ..numerics.kernels import Kernel, RadialKernel
-from .judges import losses
-from .refine import WORTHWHILE, gain
+from .judges import gain, losses
 
 WIDER, LAM_STEP = 1.25, 10.0
 HELD_ROWS = 10_000
@@ -40,6 +39,6 @@ def on_all_rows(
     best, least = (kernel, lam), held_out(kernel, lam)
     for rival in rivals:
         loss = held_out(*rival)
-        if loss is not None and (least is None or gain(loss, least) > WORTHWHILE):
+        if loss is not None and (least is None or gain(loss, least) > 0):
             best, least = rival, loss
     return *best, fourier.fit(job, *best, sums)

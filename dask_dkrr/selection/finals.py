@@ -1,0 +1,119 @@
+"""Choosing the method, by real fits to the sample. These also give the errors to report."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ..methods import fourier
+from ..numerics.basis import Basis
+from . import judges
+from .holdout import Split
+from .judges import gain
+from .panels import Judged
+from .problem import EXACT_ROWS, Problem
+from .proposals import Proposals
+from .trials import Trial, run_trial
+from .widths import Estimate
+
+FEWEST_LANDMARK_ROWS = 20_000  # with fewer, cells are large enough to average the noise away
+DETAIL_GAIN = 0.05
+FEWEST_TELLING_ROWS = 10
+
+
+class Finalist(NamedTuple):
+    method: str
+    estimate: Estimate
+    reason: str
+
+
+@dataclass(frozen=True, eq=False)
+class Verdict:
+    """``representative`` is whether the trial's errors are those to expect of the final fit."""
+
+    winner: Finalist
+    trial: Trial
+    representative: bool
+
+
+def decide(problem: Problem, proposals: Proposals, judged: Judged, split: Split) -> Verdict:
+    verdict = _contest(problem, _finalists(problem, proposals, judged), split)
+    likelihood, held = problem.likelihood, verdict.trial.held.get("random")
+    if held is None or held.size < FEWEST_TELLING_ROWS or not likelihood.free_noise:
+        return verdict
+    if gain(verdict.trial.losses("random"), judges.losses(held.y, held.w)) > 0:
+        return verdict
+    # With this much noise, only more rows than the sample had can move the fit off the intercept.
+    flat = replace(judged.estimate, noise=max(10, problem.sample.size / 2))
+    if likelihood.free_widths:
+        flat = replace(flat, kernel=replace(flat.kernel, widths=problem.start.kernel.widths))
+    method = "nystrom" if "nystrom" in problem.methods else verdict.winner.method
+    reason = "no pattern held up on held-out rows, so the fit is nearly flat"
+    return _contest(problem, [Finalist(method, flat, reason)], split)
+
+
+def _finalists(problem: Problem, proposals: Proposals, judged: Judged) -> list[Finalist]:
+    """The fits worth a trial, the simplest model first."""
+    methods, best = problem.methods, judged.estimate
+    if methods == ["average"] and len(problem.allowed) > 1:
+        return [Finalist("average", best, "few enough rows for an exact fit")]
+    if len(methods) == 1:
+        wider = [best.scaled(widths=1.5)] * (
+            methods == ["nystrom"] and problem.likelihood.free_widths
+        )
+        return [
+            Finalist(methods[0], each, "the settings allow no other") for each in (best, *wider)
+        ]
+
+    # Fits to neighbours judge fine detail, but global methods on noisy rows need the likeliest.
+    pooled = proposals.candidates[0] if proposals.diffuse else best
+    detailed = not proposals.diffuse or judged.gain > DETAIL_GAIN
+    if "fourier" in methods and problem.is_sampled:
+        easy = min(fourier.EASY_GRID_POINTS, 4 * problem.size)
+        if problem.grid_points(estimate := best if detailed else pooled) <= easy:
+            return [Finalist("fourier", estimate, "a small frequency grid resolves the kernel")]
+    found = []
+    suffice = proposals.diffuse and "nystrom" in methods and _landmarks_suffice(problem, pooled)
+    many = proposals.diffuse and problem.size > FEWEST_LANDMARK_ROWS
+    if "nystrom" in methods and (suffice or many or "cells" not in methods):
+        found.append(Finalist("nystrom", pooled, "noisy rows, best pooled over shared landmarks"))
+    if "cells" in methods and (detailed or not suffice or not problem.is_sampled):
+        found.append(Finalist("cells", best, "fine detail, best followed by local fits"))
+    return found or [Finalist(methods[0], pooled, "no other method fits in memory")]
+
+
+def _landmarks_suffice(problem: Problem, estimate: Estimate) -> bool:
+    """Whether what a few landmarks miss of the kernel is small beside the noise."""
+    basis = Basis.spanning(estimate.kernel, problem.sample.X[:500])
+    missed = 1 - np.square(basis.features(problem.sample.X[-200:])).sum(axis=1).mean()
+    return missed < 0.03 * estimate.noise
+
+
+def _contest(problem: Problem, finalists: list[Finalist], split: Split) -> Verdict:
+    verdicts = []
+    for finalist in finalists:
+        dense = finalist.method == "cells" and split.training.size > split.uniform
+        trial = _trial(problem, finalist, split if dense else split.thinned())
+        representative = dense or not problem.is_sampled or finalist.method == "average"
+        verdicts.append(Verdict(finalist, trial, representative))
+    kind = "blocks" if problem.request.validation == "blocks" else "random"
+    first, last = verdicts[0], verdicts[-1]
+    if kind in split.held and gain(last.trial.losses(kind), first.trial.losses(kind)) > 0:
+        return last
+    return first
+
+
+def _trial(problem: Problem, finalist: Finalist, split: Split) -> Trial:
+    (method, estimate, _), job = finalist, problem.job
+    if method == "average":  # a few partitions of the real size, with the real lam
+        rows = min(math.ceil(problem.size / problem.partitions), 2 * EXACT_ROWS)
+        split = replace(split, training=split.training.take(slice(4 * EXACT_ROWS)))
+        partitions = min(problem.partitions, math.ceil(split.training.size / rows))
+        job = replace(job, design=replace(job.design, partitions=partitions))
+    lam = estimate.noise / (problem.size if problem.partitions > 1 else split.training.w.sum())
+    lam = max(lam, fourier.LEAST_LAM) if method == "fourier" else lam
+    trial = run_trial(job, split, method, estimate.kernel, lam)
+    if problem.is_exact:
+        return trial.left_one_out(estimate.kernel, estimate.noise, problem.visible)
+    return trial
