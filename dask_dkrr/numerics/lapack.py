@@ -28,7 +28,7 @@ for _library, _routines in _ROUTINES.items():
 
 
 @primitive
-def _fortran(context: Any, routine: Any, arguments: Any) -> Any:
+def fortran(context: Any, routine: Any, arguments: Any) -> Any:
     """Call ``routine`` in the precision of the first array, passing everything by reference."""
     if not isinstance(routine, types.StringLiteral):
         return None
@@ -50,11 +50,11 @@ def _fortran(context: Any, routine: Any, arguments: Any) -> Any:
     return types.void(routine, arguments), generate
 
 
-_LOWER, _LEFT, _PLAIN, _TRANSPOSED = 76, 76, 78, 84  # the letters L, L, N and T
+LOWER, LEFT, PLAIN, TRANSPOSED = 76, 76, 78, 84  # the letters L, L, N and T
 
 
 @register_jitable
-def _pitch(matrix: Matrix) -> int:
+def row_pitch(matrix: Matrix) -> int:
     return max(matrix.strides[0] // matrix.itemsize, matrix.shape[1])
 
 
@@ -62,7 +62,7 @@ def _pitch(matrix: Matrix) -> int:
 def cholesky(matrix: Matrix) -> bool:
     """Overwrite a matrix with its factor; false if it is not positive definite."""
     n, info = len(matrix), np.zeros(1, np.int32)
-    _fortran("potrf", (_LOWER, n, matrix, _pitch(matrix), info))
+    fortran("potrf", (LOWER, n, matrix, row_pitch(matrix), info))
     return info[0] == 0 and matrix[n - 1, n - 1] > 0
 
 
@@ -71,25 +71,25 @@ def pivoted_cholesky(matrix: Matrix, tolerance: float) -> Indices:
     """Factor in place until the pivots fall to ``tolerance``; return the rows taken."""
     n, rank, info = len(matrix), np.zeros(1, np.int32), np.zeros(1, np.int32)
     order, work = np.zeros(n, np.int32), np.empty(2 * n, matrix.dtype)
-    _fortran("pstrf", (_LOWER, n, matrix, _pitch(matrix), order, rank, tolerance, work, info))
+    fortran("pstrf", (LOWER, n, matrix, row_pitch(matrix), order, rank, tolerance, work, info))
     return order[: rank[0]] - 1
 
 
 @compiled
 def invert(factor: Matrix) -> None:
     """Overwrite a factor with the inverse of the matrix that it came from."""
-    _fortran("potri", (_LOWER, len(factor), factor, _pitch(factor), np.zeros(1, np.int32)))
+    fortran("potri", (LOWER, len(factor), factor, row_pitch(factor), np.zeros(1, np.int32)))
 
 
 @compiled
 def substitute(factor: Matrix, rows: Matrix, backward: bool) -> None:
     """Overwrite each row ``b`` of ``rows`` with ``U⁻ᵀ b``, or with ``U⁻¹ b`` if ``backward``."""
-    n, pitch, form = len(factor), _pitch(factor), _TRANSPOSED if backward else _PLAIN
+    n, pitch, form = len(factor), row_pitch(factor), TRANSPOSED if backward else PLAIN
     if len(rows) == 1:
-        _fortran("trsv", (_LOWER, form, _PLAIN, n, factor, pitch, rows, 1))
+        fortran("trsv", (LOWER, form, PLAIN, n, factor, pitch, rows, 1))
     else:
-        shape = (_LEFT, _LOWER, form, _PLAIN, n, len(rows))
-        _fortran("trsm", (*shape, 1.0, factor, pitch, rows, _pitch(rows)))
+        shape = (LEFT, LOWER, form, PLAIN, n, len(rows))
+        fortran("trsm", (*shape, 1.0, factor, pitch, rows, row_pitch(rows)))
 
 
 @compiled
@@ -102,11 +102,11 @@ def cholesky_solve(factor: Matrix, rows: Matrix) -> None:
 @compiled
 def subtract_product(out: Vector, matrix: Matrix, vector: Vector) -> None:
     """``out -= matrix vector`` for a symmetric matrix."""
-    _fortran("symv", (_LOWER, len(out), -1.0, matrix, _pitch(matrix), vector, 1, 1.0, out, 1))
+    fortran("symv", (LOWER, len(out), -1.0, matrix, row_pitch(matrix), vector, 1, 1.0, out, 1))
 
 
 @compiled
 def add_outer_products(total: Matrix, rows: Matrix) -> None:
     """``total += rowsᵀ rows``."""
-    shape = (_LOWER, _PLAIN, len(total), len(rows))
-    _fortran("syrk", (*shape, 1.0, rows, _pitch(rows), 1.0, total, _pitch(total)))
+    shape = (LOWER, PLAIN, len(total), len(rows))
+    fortran("syrk", (*shape, 1.0, rows, row_pitch(rows), 1.0, total, row_pitch(total)))

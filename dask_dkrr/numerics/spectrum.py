@@ -8,7 +8,7 @@ import numpy as np
 
 from .arrays import Matrix, Vector
 from .compiler import compiled
-from .lapack import _LEFT, _LOWER, _PLAIN, _TRANSPOSED, _fortran, _pitch
+from .lapack import LEFT, LOWER, PLAIN, TRANSPOSED, fortran, row_pitch
 from .ridge import EPSILON
 
 BLOCK = 64  # columns of workspace for LAPACK's blocked loops
@@ -47,9 +47,9 @@ def _decompose(matrix: Matrix) -> tuple[Vector, Matrix, Vector]:
     values, beside, scales, vectors = np.empty(n), np.empty(n), np.empty(n), np.empty((n, n))
     work, integers = np.empty(n * (n + BLOCK)), np.empty(3 + 5 * n, np.int32)
     reduced = (values, beside, scales)
-    _fortran("sytrd", (_LOWER, n, matrix, _pitch(matrix), *reduced, work, len(work), info))
+    fortran("sytrd", (LOWER, n, matrix, row_pitch(matrix), *reduced, work, len(work), info))
     room = (work, len(work), integers, len(integers))
-    _fortran("stedc", (_WITH_VECTORS, n, values, beside, vectors, n, *room, info))
+    fortran("stedc", (_WITH_VECTORS, n, values, beside, vectors, n, *room, info))
     if info[0]:
         raise ValueError("The kernel matrix has no eigendecomposition. Rescale the kernel.")
     return values, vectors, scales
@@ -59,5 +59,5 @@ def _decompose(matrix: Matrix) -> tuple[Vector, Matrix, Vector]:
 def _reflect(matrix: Matrix, scales: Vector, rows: Matrix, transposed: bool) -> None:
     """Overwrite each row ``b`` of ``rows`` with ``Q b``, or with ``Qᵀ b``."""
     n, work, info = len(matrix), np.empty(BLOCK * (len(rows) + 2 * BLOCK)), np.zeros(1, np.int32)
-    shape = (_LEFT, _LOWER, _TRANSPOSED if transposed else _PLAIN, n, len(rows))
-    _fortran("ormtr", (*shape, matrix, _pitch(matrix), scales, rows, n, work, len(work), info))
+    shape = (LEFT, LOWER, TRANSPOSED if transposed else PLAIN, n, len(rows))
+    fortran("ormtr", (*shape, matrix, row_pitch(matrix), scales, rows, n, work, len(work), info))
