@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from harness import DATA, FERRET
-from sklearn.datasets import make_friedman1
+from sklearn.datasets import load_digits, make_friedman1, make_friedman3
 
 
 def at_random(X, y, share=0.1):
@@ -97,3 +97,35 @@ def skewed():
     logs = rng.normal(size=(40_000, 6))
     signal = 0.5 * logs[:, 0] + 0.4 * np.sin(2 * logs[:, 1]) + 0.2 * logs[:, 2] * (logs[:, 3] > 0)
     return at_random(np.exp(logs), np.exp(signal + 0.3 * rng.normal(size=len(logs))))
+
+
+def latent_heat():
+    """A coarse, noisy climatology with land missing."""
+    return at_random(*gridded(ferret("esku_heat_budget", "FLH")), share=0.2)
+
+
+def carbon_dioxide():
+    """Weekly values at Mauna Loa."""
+    frame = _packaged("statsmodels", "datasets/co2/co2.csv").dropna()
+    return at_random(frame.index.to_numpy()[:, None], frame.co2, share=0.4)
+
+
+def digits():
+    """A digit's value from 64 pixels, several of them always blank."""
+    return at_random(*load_digits(return_X_y=True), share=0.4)
+
+
+def prices():
+    """A skewed target from numbers and two one-hot categories, with multiplicative noise."""
+    rng = np.random.default_rng(1)
+    numbers, kinds = rng.normal(size=(30_000, 4)), rng.integers(8, size=(30_000, 2))
+    effect = 0.3 * rng.normal(size=(2, 8))[[0, 1], kinds].sum(axis=1)
+    signal = effect + 0.4 * numbers[:, 0] + 0.3 * np.tanh(numbers[:, 1] * numbers[:, 2])
+    X = np.hstack([numbers, *np.eye(8)[kinds.T]])
+    return at_random(X, np.exp(signal + 0.25 * rng.normal(size=len(X))))
+
+
+def regimes():
+    """Friedman's third problem, with noise and ten useless features."""
+    X, y = make_friedman3(50_000, noise=0.1, random_state=0)
+    return at_random(np.hstack([X, np.random.default_rng(2).normal(size=(len(X), 10))]), y)

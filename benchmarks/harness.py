@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import psutil
+from sklearn.base import clone
 
 DATA = Path(os.environ.get("DKRR_DATA", Path(__file__).parents[2] / "shared" / "data"))
 FERRET = Path("/usr/share/ferret-vis/data")
@@ -60,6 +61,19 @@ class PeakMemory:
         while not self._done.wait(0.01):
             with suppress(psutil.NoSuchProcess):
                 self.bytes = max(self.bytes, sum(p.memory_info().rss for p in self._processes))
+
+
+def run(*parts):
+    """Run the functions that the command line names, or all of them."""
+    by_name = {part.__name__: part for part in parts}
+    for name in sys.argv[1:] or by_name:
+        by_name[name]()
+
+
+def refit(model, **changes):
+    """An estimator with all that ``model`` chose given, so that it does not tune."""
+    chosen = {name: getattr(model, f"{name}_") for name in ("method", "kernel", "sigma", "lam")}
+    return clone(model).set_params(**chosen | changes)
 
 
 def verdict(label, value, at_least=-np.inf, at_most=np.inf):

@@ -70,9 +70,15 @@ def cell_shape(kernel: RadialKernel, sample: Matrix, rows: int) -> CellShape:
 
     Cells are as large as a fixed amount of work allows, so small inputs get larger ones.
     """
-    overlap, fewest, flops, blend = (4, 160, 4e9, 4) if is_thin(sample) else (6, 480, 6e10, 14)
-    if kernel.formula.smoothness < 2:  # the rougher the kernel, the better they screen
-        flops /= 4
+    if is_thin(sample):
+        overlap, blend, fewest, flops = 4, 8, 160, 1.6e10
+    else:  # the rougher the kernel, the better they screen
+        overlap, blend, fewest, flops = (
+            6,
+            14,
+            480,
+            6e10 if kernel.formula.smoothness > 2 else 1.5e10,
+        )
     size = np.clip(math.sqrt(3 * flops / (overlap * rows)), fewest, LARGEST_SHAPE.most_rows // 2)
     return CellShape(int(size) // overlap, overlap, blend)
 

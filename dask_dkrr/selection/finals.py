@@ -18,7 +18,7 @@ from .trials import Trial, run_trial
 from .widths import Estimate
 
 FEWEST_LANDMARK_ROWS = 20_000  # with fewer, cells are large enough to average the noise away
-DETAIL_GAIN = 0.05
+DETAIL_GAIN = 0.01  # what fits to neighbours must gain over the likeliest estimate to count
 FEWEST_TELLING_ROWS = 10
 
 
@@ -76,9 +76,9 @@ def _finalists(problem: Problem, proposals: Proposals, judged: Judged) -> list[F
     found = []
     suffice = proposals.diffuse and "nystrom" in methods and _landmarks_suffice(problem, pooled)
     many = proposals.diffuse and problem.size > FEWEST_LANDMARK_ROWS
-    if "nystrom" in methods and (suffice or many or "cells" not in methods):
+    if "nystrom" in methods and ((suffice and not detailed) or many or "cells" not in methods):
         found.append(Finalist("nystrom", pooled, "noisy rows, best pooled over shared landmarks"))
-    if "cells" in methods and (detailed or not suffice or not problem.is_sampled):
+    if "cells" in methods and (detailed or not suffice):
         found.append(Finalist("cells", best, "fine detail, best followed by local fits"))
     return found or [Finalist(methods[0], pooled, "no other method fits in memory")]
 

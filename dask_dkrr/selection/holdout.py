@@ -32,7 +32,7 @@ class Split:
 
 
 def split(sample: Block, patches: Block | None, widths: Vector, seed: int) -> Split:
-    """Split rows in standard units. Both choices go by the features, so duplicates stay together.
+    """Split rows in standard units.
 
     With patches, random rows come from well inside them, where the data has its true density.
     """
@@ -59,16 +59,17 @@ def split(sample: Block, patches: Block | None, widths: Vector, seed: int) -> Sp
 
 
 def _fractions(rows: Block, seed: int) -> Vector:
-    """A random number for each row, the same for rows at one point.
+    """A random number for each row, the same for copies of a row.
 
-    A point that recurs far more often than is usual will recur in new data too. Its rows go their
-    own ways, which also keeps it from swamping the other held-out rows.
+    Two kinds of rows at one point go their own ways, as new rows will fall there too: repeated
+    measurements, whose targets differ, and copies that are far more numerous than is usual.
     """
     key = salt(seed, Purpose.HOLD_OUT)
     keys = row_keys(rows.X, key)
-    _, point, counts = np.unique(keys, return_inverse=True, return_counts=True)
-    common = counts[point] > RECURRENT * np.median(counts)
-    return np.where(common, position_keys(rows.position, key), keys) / 2.0**64
+    _, first, point, counts = np.unique(keys, True, True, True)
+    measured_again = np.bincount(point, (rows.y != rows.y[first[point]]).any(axis=1)) > 0
+    apart = measured_again | (counts > RECURRENT * np.median(counts))
+    return np.where(apart[point], position_keys(rows.position, key), keys) / 2.0**64
 
 
 def has_gaps(sample: Block, widths: Vector) -> bool:

@@ -1,0 +1,96 @@
+"""Falkon as a contestant, where it is importable."""
+
+import importlib.util
+import time
+
+import numpy as np
+from harness import verdict
+
+AVAILABLE = importlib.util.find_spec("falkon") is not None
+NU = {"matern12": 0.5, "matern32": 1.5, "matern52": 2.5}
+
+
+def falkon_path(problem, model, landmarks, dtype, iterations, store_kernel):
+    """The seconds taken and the standardised test error after each of Falkon's iterations.
+
+    It gets the kernel, widths and lam of ``model``. Measuring the error is not counted as time.
+    """
+    import falkon
+    import torch
+
+    kernel, sigma, lam = model.kernel_, model.sigma_, model.lam_
+    X, y, queries, truth = problem
+    origin, mean, spread = X.mean(axis=0), y.mean(), y.std()
+    rows, queries = (torch.from_numpy(((A - origin) / sigma).astype(dtype)) for A in (X, queries))
+    targets = torch.from_numpy(((y - mean) / spread).astype(dtype))[:, None]
+    options = falkon.FalkonOptions(
+        use_cpu=True, keops_active="no", store_kernel_d_threshold=0 if store_kernel else 10**6
+    )
+    if kernel == "gaussian":
+        function = falkon.kernels.GaussianKernel(np.sqrt(0.5), opt=options)
+    else:
+        function = falkon.kernels.MaternKernel(1.0, NU[kernel], opt=options)
+    path, paused = [], 0.0
+
+    class Observed(falkon.Falkon):
+        def _get_callback_fn(self, X, Y, Xts, Yts, ny_points, precond):
+            def observe(it, beta, train_time):
+                nonlocal paused
+                now = time.perf_counter()
+                guess = function.mmv(queries, ny_points, precond.apply(beta)).numpy()[:, 0]
+                error = np.sqrt(np.mean((mean + spread * guess - truth) ** 2)) / spread
+                path.append((now - start - paused, float(error)))
+                paused += time.perf_counter() - now
+
+            return observe
+
+    model = Observed(
+        function,
+        lam,
+        landmarks,
+        maxiter=iterations,
+        seed=0,
+        options=options,
+        error_fn=lambda *_: 0.0,
+        error_every=1,
+    )
+    start = time.perf_counter()
+    model.fit(rows, targets)
+    return path
+
+
+def race(label, problem, model, landmarks, iterations):
+    """Run Falkon with each of its settings, and print when each came within 0.5% of its best.
+
+    Returns its path by setting. Storing K is not its default, and needs N x M numbers in memory.
+    """
+    paths = {}
+    for dtype in ("float32", "float64"):
+        for stored in (True, False):
+            setting = f"{dtype}, K {'stored' if stored else 'recomputed'}"
+            try:
+                path = falkon_path(problem, model, landmarks, dtype, iterations, stored)
+            except RuntimeError as error:
+                print(f"{label}, Falkon ({setting}) failed: {str(error)[:80]}")
+                break
+            best = np.nanmin([error for _, error in path])
+            paths[setting] = path
+            print(
+                f"{label}, Falkon ({setting}): {reached(path, best):.2f} s to {best:.4f}",
+                flush=True,
+            )
+    return paths
+
+
+def reached(path, error):
+    """The seconds until a path came within 0.5% of ``error``; infinity if it never did."""
+    return next((seconds for seconds, value in path if value <= 1.005 * error), np.inf)
+
+
+def compare(label, paths, seconds, error, target):
+    """Falkon's time to its own best error, with K stored or not, over our time to ours."""
+    best = min(np.nanmin([value for _, value in path]) for path in paths.values())
+    verdict(f"{label}: our error over Falkon's best", error / best, at_most=1.005)
+    for mode in ("recomputed", "stored"):
+        times = [reached(path, best) for setting, path in paths.items() if mode in setting]
+        verdict(f"{label}: speed-up over Falkon, K {mode}", min(times) / seconds, at_least=target)

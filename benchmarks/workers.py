@@ -1,0 +1,40 @@
+"""Two worker processes against one, on rows in Zarr."""
+
+import tempfile
+
+import numpy as np
+import zarr
+from distributed import Client
+from harness import timed, verdict
+
+from dask_dkrr import DKRR
+
+ROWS = 2_000_000
+MODELS = {
+    "nystrom": DKRR("nystrom", kernel="matern32", sigma=0.2, lam=1e-6, n_basis=1000),
+    "cells": DKRR("cells", kernel="matern32", sigma=0.02, lam=1e-8),
+}
+
+
+def main(folder):
+    rng = np.random.default_rng(0)
+    rows = rng.random((ROWS, 2))
+    values = np.sin(20 * rows[:, 0] * rows[:, 1]) + 0.1 * rng.normal(size=ROWS)
+    X = zarr.create_array(f"{folder}/X", data=rows, chunks=(125_000, 2))
+    y = zarr.create_array(f"{folder}/y", data=values, chunks=(125_000,))
+    seconds = {}
+    for workers in (1, 2):
+        with Client(
+            n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+        ):
+            for name, model in MODELS.items():
+                model.fit(rows[:30_000], values[:30_000])  # the workers load the compiled loops
+                seconds[name, workers], _ = timed(lambda model=model: model.fit(X, y))
+    for name in MODELS:
+        one, two = seconds[name, 1], seconds[name, 2]
+        verdict(f"{name}: one worker {one:.1f} s, two {two:.1f} s", one / two, at_least=1.7)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        main(folder)
