@@ -127,3 +127,15 @@ def test_no_ridge_fit_has_a_lower_objective(seed, p, log_lam):
     found = solve_penalised(np.diag(values), y[:, None], np.ones(6), lam, p)[0][:, 0]
     path = y / (values + np.logspace(-20, 10, 5000)[:, None])
     assert objective(found) <= objective(path).min() * (1 + 1e-9)
+
+
+def test_the_rounding_of_a_single_precision_kernel_is_not_fitted():
+    def kernel(A, B):
+        return oracle.kernel_matrix(A, B, "gaussian", 0.4).astype(np.float32)
+
+    rng = np.random.default_rng(0)
+    X = rng.random((900, 2))
+    truth = np.sin(6 * X[:, 0]) * X[:, 1]
+    y = truth + 0.1 * rng.normal(size=900)
+    model = DKRR(kernel=kernel, lam=1e-10, p=1.5).fit(X[:600], y[:600])
+    assert model.score(X[600:], truth[600:]) > 0.95

@@ -18,12 +18,13 @@ _WITH_VECTORS = ord("I")
 class Spectrum:
     """Of a symmetric matrix, given by its upper triangle and overwritten.
 
-    Directions that are lost in rounding are left out of ``values``, which ascend.
+    It must be positive semi-definite. Directions that are lost in rounding are left out of
+    ``values``, which ascend.
     """
 
     def __init__(self, matrix: Matrix) -> None:
         values, vectors, scales = _decompose(matrix)
-        first = np.searchsorted(values, 10 * EPSILON * max(values[-1], 0), side="right")
+        first = np.searchsorted(values, rounding_level(values), side="right")
         self.values, self._vectors = values[first:], vectors[first:]
         self._reflections = matrix, scales
 
@@ -38,6 +39,14 @@ class Spectrum:
         rows = loads.T @ self._vectors
         _reflect(*self._reflections, rows, False)
         return rows.T
+
+
+def rounding_level(values: Vector) -> float:
+    """The size up to which the ascending eigenvalues of a kernel matrix are only rounding.
+
+    A callable kernel may be less precise than its dtype; its negative eigenvalues show by how much.
+    """
+    return max(10 * EPSILON * values[-1], -2 * values[0], 0)
 
 
 @compiled
