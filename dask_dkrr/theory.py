@@ -11,11 +11,13 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
+import dask
 import numpy as np
 
 from .numerics.arrays import Matrix
 from .numerics.capacity import ROWS_PER_DIMENSION, require_mercer
 from .numerics.kernels import FORMULAS, CallableKernel, Kernel, RadialKernel
+from .numerics.spectrum import rounding_level
 
 __all__ = ["Capacity", "PenaltySchedule", "Schedule", "capacity", "penalty_schedule", "schedule"]
 
@@ -69,7 +71,7 @@ def schedule(
     _require_count(n_samples=n_samples, dim=dim)
     _require_count(0, n_unlabeled=n_unlabeled)
     _require_positive(smoothness=smoothness)
-    n, total, scale = float(n_samples), float(n_samples + n_unlabeled), 2 * smoothness + dim
+    n, total, scale = float(n_samples), float(n_samples) + float(n_unlabeled), 2 * smoothness + dim
     rate = 2 * smoothness / scale
     _require("slack", slack, lambda x: 0 <= x < rate, f"at least 0 and below the rate, {rate:.4g}")
     limits, unmet = {}, {}
@@ -93,6 +95,8 @@ def schedule(
     if eigenfunction_bound is None:
         unmet["Theorem 3"] = unmet["Theorem 4"] = "needs an eigenfunction_bound"
     else:
+        if np.shape(eigenfunction_bound) != (2,):
+            raise ValueError(f"eigenfunction_bound={eigenfunction_bound!r} is not a pair (s, ν).")
         power, growth = eigenfunction_bound
         _require("eigenfunction_bound[0]", power, lambda x: 0 <= x < 1, "at least 0 and below 1")
         _require("eigenfunction_bound[1]", growth, lambda x: 0 <= x < math.inf, "at least 0")
@@ -175,15 +179,21 @@ def capacity(
     ``X`` is a table of numbers: a NumPy, Dask, Zarr or xarray array, or a pandas frame. Only the
     sample is loaded, and its rows with NaN are left out. The other arguments are as in ``DKRR``.
     """
+    if isinstance(lam, str) or isinstance(sigma, str):
+        raise ValueError("capacity does not tune. Give numbers, such as a fit's sigma_ and lam_.")
     _require_positive(lam=lam)
     _require_count(sample_rows=sample_rows)
-    sample = _sample(X, sample_rows, random_state)
+    sample = _sample(X, int(sample_rows), random_state)
     if isinstance(sigma, dict):
-        sigma = [sigma.get(name, np.nan) for name in getattr(X, "columns", ())]
+        names = list(getattr(X, "columns", ()))
+        if set(sigma) != set(names):
+            raise ValueError(f"sigma names {list(sigma)}, but the columns of X are {names}.")
+        sigma = [sigma[name] for name in names]
     function, n = _kernel(kernel, sigma, sample.shape[1]), len(sample)
     require_mercer(function, sample)
     values, vectors = np.linalg.eigh(function.matrix(sample, sample) / n)
-    shares = values.clip(0) / (values.clip(0) + lam)
+    values[values <= rounding_level(values)] = 0
+    shares = values / (values + lam)
     # At the sample, an eigenfunction of unit mean square is √n times its eigenvector.
     peaks = n * (vectors**2).max(axis=0)
     dimension = float(shares.sum())
@@ -194,7 +204,11 @@ def _sample(X: Any, size: int, seed: int) -> Matrix:
     if len(getattr(X, "shape", ())) != 2 or not isinstance(X.shape[0], int):
         raise ValueError("X must be an array of known shape, with a column for each feature.")
     rows = np.random.default_rng(seed).choice(X.shape[0], min(size, X.shape[0]), replace=False)
-    sample = np.asarray(getattr(X, "iloc", X)[np.sort(rows), :], float)
+    (picked,) = dask.compute(getattr(X, "iloc", X)[np.sort(rows), :])  # NumPy would drop a mask
+    try:
+        sample = np.ma.filled(np.asanyarray(picked.astype(float)), np.nan)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"X is not numeric ({error}). Convert or drop that column.") from None
     if np.isinf(sample).any():
         raise ValueError("X contains infinity. Replace it with NaN to leave those rows out.")
     sample = sample[~np.isnan(sample).any(axis=1)]

@@ -116,3 +116,37 @@ def test_both_estimates_of_the_effective_dimension_equal_the_trace(sigma, lam):
     rows = Block(X, y, np.ones(500), np.arange(500))
     quick = effective_dimension(RadialKernel("gaussian", np.full(3, sigma)), rows, lam)
     assert quick == pytest.approx(trace, rel=0.15)
+
+
+@pytest.mark.parametrize("kind", ["masked", "lazily masked", "nullable"])
+def test_capacity_leaves_out_missing_values_of_any_kind(kind):
+    X = np.random.default_rng(0).random((100, 2))
+    masked = np.ma.masked_greater(np.where(X > 0.9, 1e20, X), 1)
+    given = {
+        "masked": masked,
+        "lazily masked": da.from_array(masked, 30),
+        "nullable": pd.DataFrame(masked).astype("Float64"),
+    }
+    complete = X[(X <= 0.9).all(axis=1)]
+    found, expected = (
+        theory.capacity(rows, sigma=0.3, lam=1e-4) for rows in (given[kind], complete)
+    )
+    assert found == expected
+
+
+def test_capacity_does_not_count_rounding_as_dimensions():
+    X = np.random.default_rng(0).random((200, 3))
+    found = theory.capacity(X, lambda A, B: A @ B.T, lam=1e-20, sample_rows=1e2)
+    assert (found.effective_dimension, found.rows) == (pytest.approx(3), 100)
+
+
+def test_mistaken_arguments_are_named():
+    frame = pd.DataFrame({"a": [0.0, 1.0]})
+    with pytest.raises(ValueError, match="does not tune"):
+        theory.capacity(frame, sigma="auto", lam=1e-3)
+    with pytest.raises(ValueError, match=r"sigma names \['a', 'b'\]"):
+        theory.capacity(frame, sigma={"a": 1, "b": 1}, lam=1e-3)
+    with pytest.raises(ValueError, match="not numeric"):
+        theory.capacity(frame.assign(b="text"), sigma=1, lam=1e-3)
+    with pytest.raises(ValueError, match="not a pair"):
+        theory.schedule(100, 1, 2, eigenfunction_bound=0.1)
