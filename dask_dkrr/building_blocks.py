@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from dask.delayed import Delayed
 
-from .data.inputs import open_table
+from .data.inputs import open_table, refuse_leak
 from .data.rows import Rows
 from .data.schema import Features, Targets
 from .data.shuffled_store import write_shuffled
@@ -48,6 +48,7 @@ def shuffle_to_zarr(
             f"rows_per_chunk={rows_per_chunk!r} is not valid. Give a positive integer."
         )
     table, _ = open_table(X, y)
+    refuse_leak(X, y)
     targets = Targets.of(table, y)
     return write_shuffled(table, targets, path, int(rows_per_chunk), request.design.seed, workdir)
 
@@ -75,26 +76,28 @@ def local_fits(
     if not (request.kernel and request.lam and (callable(kernel) or request.sigma is not None)):
         raise ValueError("local_fits does not tune. Give kernel, sigma and lam, or use DKRR.")
     table, _ = open_table(X, y, sample_weight)
+    refuse_leak(X, y)
     features, targets, resources = Features.of(table), Targets.of(table, y), Resources.detect()
     sizes = measure(table, features, None)
     cost = average_method.cost(sizes, request.design, resources.memory_per_task)
     remedy = "Give X smaller chunks, for example with shuffle_to_zarr"
     # The caller computes these tasks, so there is no holding back threads to make room.
     replace(cost, remedy=remedy).fitted_into(replace(resources, remote=True))
+    design = request.design
     if callable(kernel):
-        solver: Any = LocalSolver(CallableKernel(kernel), request.lam, p)
+        solver: Any = LocalSolver(CallableKernel(kernel), request.lam, design.p)
     else:
         widths = features.widths(request.sigma)
-        solver = LocalSolver(RadialKernel(kernel, widths), request.lam, p)
+        solver = LocalSolver(RadialKernel(kernel, widths), request.lam, design.p)
     rows = Rows.in_chunks(table, features, table.caller_chunks())
-    if n_basis:
-        solver = task(_on_landmarks, solver, survey(rows, n_basis, request.design.seed))
+    if design.n_basis:
+        solver = task(_on_landmarks, solver, survey(rows, design.n_basis, design.seed))
     return rows.map(_local_fit, solver, Predictor(features, targets, ()))
 
 
-def average(fits: Iterable[Any]) -> Delayed:
+def average(fits: Iterable[Any] | Delayed | Predictor) -> Delayed:
     """The mean of local fits, weighted by their rows, as a delayed model with ``.predict``."""
-    fits = list(fits)
+    fits = [fits] if isinstance(fits, Delayed | Predictor) else list(fits)
     if not fits:
         raise ValueError("There are no fits to average. Pass the result of local_fits.")
     return task(_require_rows, tree_reduce(_combine, fits), name="average")

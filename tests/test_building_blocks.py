@@ -157,3 +157,31 @@ def test_a_shuffled_store_remembers_the_names_of_its_columns(opener, tmp_path):
     shuffle_to_zarr(frame, y, path)
     model = average(local_fits(opener(path, "X"), opener(path, "y"), **SETTINGS)).compute()
     assert_allclose(model.predict(frame[["b", "a"]]), oracle.exact(X, y, X, **SETTINGS), atol=1e-6)
+
+
+def test_a_target_among_the_features_is_refused(tmp_path):
+    frame = pd.DataFrame(problem(20)[0], columns=["a", "b", "height"])
+    with pytest.raises(ValueError, match="'height' is both the target and a feature"):
+        local_fits(frame, frame.height, **SETTINGS)
+    with pytest.raises(ValueError, match="'height' is both the target and a feature"):
+        shuffle_to_zarr(frame, frame.height, tmp_path / "s.zarr")
+    assert not list(tmp_path.iterdir())
+
+
+def test_one_fit_is_its_own_average_and_auto_means_no_landmarks():
+    X, y, _, queries = problem(20)
+    (fit,) = local_fits(X, y, n_basis="auto", **SETTINGS)
+    expected = oracle.exact(X, y, queries, **SETTINGS)
+    assert_allclose(average(fit).compute().predict(queries), expected, atol=1e-6)
+
+
+def test_a_chunk_is_no_longer_than_the_store(tmp_path):
+    X, y, _, _ = problem(20)
+    assert shuffle_to_zarr(X, y, tmp_path / "s.zarr", rows_per_chunk=10**12)["X"].chunks == X.shape
+
+
+def test_a_shuffled_store_remembers_the_units_of_its_target(tmp_path):
+    heights = xr.DataArray(np.arange(9.0), {"x": np.arange(9.0)}, attrs={"units": "m"})
+    shuffle_to_zarr(heights.coords, heights, tmp_path / "s.zarr")
+    store = xr.open_zarr(tmp_path / "s.zarr", consolidated=False)
+    assert DKRR("average", **SETTINGS).fit(store.X, store.y).predict(heights.coords).units == "m"

@@ -37,6 +37,7 @@ def write_shuffled(
         (found,) = resources.compute("Surveying", survey(rows, 0, seed))
         if not found.size:
             raise ValueError("There is no usable row: each has NaN in a feature or in the target.")
+        rows_per_chunk = min(rows_per_chunk, found.size)
         group = zarr.create_group(draft, zarr_format=3)
         folders.require_shared(f"{draft}/zarr.json", url, "Write to")
         columns = {
@@ -68,6 +69,8 @@ def write_shuffled(
             array.attrs[SHUFFLE_MARK] = True
         if table.named:
             arrays[0].attrs["columns"] = list(features.names)
+        if targets.single:
+            arrays[1].attrs.update(targets.attrs[0])
     return zarr.open_group(url, mode="r")
 
 
