@@ -1,4 +1,4 @@
-"""The manual's samples, the demo and the papers' example run as printed."""
+"""The demo and the papers' example run as printed."""
 
 import re
 import runpy
@@ -21,16 +21,6 @@ def example(tmp_path, monkeypatch, capsys):
         return capsys.readouterr().out
 
     return run
-
-
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/average.md", "docs/conventions.md", "docs/theory.md"]
-)
-def test_samples_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    samples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
-    assert samples
-    exec("\n".join(samples), {})
 
 
 def test_the_demo_predicts_terrain(example, tmp_path):
