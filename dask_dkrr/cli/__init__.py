@@ -116,7 +116,8 @@ def predict(
 
     query = Query.of(fitted, features)
     reading |= {"levels": query.levels}
-    with _open(file, reading) if file else nullcontext(grids.regular_grid(grid or {})) as source:
+    points = grids.regular_grid(grid or {}, fitted.report_["calendars"])
+    with _open(file, reading) if file else nullcontext(points) as source:
         names = transfer.predict(evaluate, source, query, where, out)
     show(as_json, {"out": out, "variables": names}, f"Saved {', '.join(names)} to {out}.")
 

@@ -13,6 +13,7 @@ from .roles import LATITUDE, LONGITUDE, TIME, Sign, holders, sign_of
 Selection = tuple[dict[str, xr.DataArray], dict[str, str]]  # those kept; why the rest are not
 
 _TIME_TWINS = ("forecast_period", "forecast_reference_time")
+_COUNTERS = r"index|obs|(observation|row|point|sample|record|station|site|profile)s?|n_\w+|dim_\d+"
 
 
 def signs_of(variables: Mapping[Any, xr.DataArray]) -> dict[str, Sign | None]:
@@ -68,10 +69,15 @@ def feature_coordinates(coords: xr.Coordinates, target: xr.DataArray | None) -> 
     others = {name: signs[name] for name in _own_first(kept, target) if name not in indexes}
     place = [name for role in (LONGITUDE, LATITUDE) for name in holders(others, role)[:1]]
     if len(place) == 2:
-        # A grid that moves with time is still told apart by its time.
-        moving = holders(signs, TIME) if kept[place[0]].ndim > 1 else []
-        located = {dim for name in place for dim in kept[name].dims} - set(moving)
+        # A grid that moves with time, and a mooring that does not, are told apart by their time.
+        located = {dim for name in place for dim in kept[name].dims}
+        times = located.intersection(holders(signs, TIME))
+        if times and (len(located) > 1 or all(_stands_still(kept[name]) for name in place)):
+            located -= times
         drop([name for name in indexes if name in located], "longitude and latitude stand for it")
+    described = {dim for name in others for dim in kept[name].dims if kept[name].dtype.kind == "f"}
+    counters = [n for n in indexes if n in kept and n in described and _counts_rows(n, kept[n])]
+    drop(counters, "it only counts the rows")
     covered = {name for name in indexes if name in kept}
     drop([n for n in others if set(kept[n].dims) <= covered], "it is a twin of an index")
     drop(_twins(kept, signs, place), "it is a twin of another coordinate")
@@ -105,6 +111,15 @@ def _twins(
         return bool(dated and time and name != time and array.dims == kept[time].dims)
 
     return [name for name, array in kept.items() if name not in array.dims and is_twin(name, array)]
+
+
+def _stands_still(track: xr.DataArray) -> bool:
+    """Judged at its ends and its middle, so that a long track is not read for it."""
+    return not track.size or len(set(track[[0, track.size // 2, -1]].to_numpy().tolist())) == 1
+
+
+def _counts_rows(name: str, index: xr.DataArray) -> bool:
+    return index.dtype.kind in "iu" and bool(re.fullmatch(_COUNTERS, name.lower()))
 
 
 def _is_id(name: str, array: xr.DataArray) -> bool:

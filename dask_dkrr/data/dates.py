@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from ..numerics.arrays import Vector
 from .columns import is_blank, text_of
@@ -27,18 +28,34 @@ def is_dated(value: Any) -> bool:
     return dated or hasattr(value, "calendar")
 
 
-def instants(column: Vector, name: str) -> tuple[Vector, str | None]:
-    """A column as NumPy dates that are as far from 1970, and its calendar if it has any value."""
+def instants(column: Vector, name: str, of_text: str = STANDARD) -> tuple[Vector, str | None]:
+    """A column as NumPy dates that are as far from 1970, and its calendar if it has any value.
+
+    Text has no calendar of its own, and is read in the calendar ``of_text``.
+    """
     if column.dtype.kind == "M":
         return column, STANDARD
     if column.dtype.kind == "m":
         return np.datetime64(0, "s") + column, ELAPSED
     codes, distinct = pd.factorize(column.ravel().astype(object))
     present = np.array([not is_blank(value) for value in distinct] + [False])
-    dates, calendar = _from_objects(distinct[present[:-1]], name)
+    values = distinct[present[:-1]]
+    if of_text not in (STANDARD, ELAPSED):
+        values = [_in_calendar(v, of_text, name) if isinstance(v, str) else v for v in values]
+    dates, calendar = _from_objects(values, name)
     table = np.full(len(present), "NaT", dates.dtype)
     table[present] = dates
     return table[codes].reshape(column.shape), calendar
+
+
+def _in_calendar(text: str, calendar: str, name: str) -> Any:
+    try:
+        return xr.date_range(text.strip(), periods=1, calendar=calendar, use_cftime=True)[0]
+    except ValueError:
+        raise ValueError(
+            f"Column {name!r} holds {text!r}, which is no date of the model's {calendar} calendar. "
+            "Give one such as '2000-01-15'."
+        ) from None
 
 
 def _from_objects(values: Sequence[Any], name: str) -> tuple[Vector, str | None]:

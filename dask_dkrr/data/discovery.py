@@ -75,8 +75,11 @@ def discover(table: Table, sphere: Any, period: Any, as_given: bool, read: bool)
             )
         if isinstance(encoding, CategoryFeature):
             others = table.only(set(plain.names) - {name, *ignored})
-            if _is_identifier(census[name], name in declared) and others.spans == table.spans:
-                ignored[name] = "it is text that names rows, like an ID"
+            (source,) = table.only([name]).features
+            rows = math.prod(table.shape[axis] for axis in source.layout.axes)
+            reason = _why_no_category(census[name], rows, name in declared)
+            if reason and others.spans == table.spans:
+                ignored[name] = reason
                 continue
             _require_few_levels(encoding)
         encodings.append(encoding)
@@ -198,11 +201,15 @@ def _refuse_misread_numbers(name: str, census: Census) -> None:
         )
 
 
-def _is_identifier(census: Census, declared: bool) -> bool:
-    levels, rows = len(census.counts), sum(census.counts.values())
+def _why_no_category(census: Census, rows: int, declared: bool) -> str | None:
+    levels, filled = len(census.counts), sum(census.counts.values())
     if declared and levels <= MOST_LEVELS:
-        return False
-    return rows < 2 * levels if levels > FEW_LEVELS else rows == levels
+        return None
+    if filled < 2 * levels if levels > FEW_LEVELS else filled == levels:
+        return "it is text that names rows, like an ID"
+    if levels <= MOST_LEVELS and 2 * filled < rows:  # as a feature, it would cost most of the rows
+        return "it is text that is mostly blank, like a remark"
+    return None
 
 
 def _require_few_levels(category: CategoryFeature) -> None:

@@ -97,7 +97,7 @@ class DateFeature(Encoding):
         return [Width(self.names, 1), *cycle]
 
     def coordinates(self, *columns: Vector) -> list[Vector]:
-        values, calendar = dates.instants(columns[0], self.names[0])
+        values, calendar = dates.instants(columns[0], self.names[0], self.calendar)
         if calendar not in (None, self.calendar):
             raise ValueError(
                 f"{self.names[0]!r} has the {calendar} calendar, and the model was fitted with the "

@@ -1,6 +1,6 @@
 """Tables from xarray objects, which are broadcast against each other by dimension name."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ import xarray as xr
 
 from .columns import column_values, unmasked
 from .coordinates import Selection, data_variables, feature_coordinates, signs_of, without_counters
+from .packing import unpacked
 from .roles import LONGITUDE, match
 from .schema import Features
 from .table import Field, Layout, Table
@@ -25,11 +26,20 @@ class Grid:
     dims: Dims
     coords: xr.Coordinates
 
+    @property
+    def attrs(self) -> dict[str, Any]:
+        """What ties a variable on this grid to its map projection."""
+        names = _projections(self.coords)
+        return {"grid_mapping": names[0]} if len(names) == 1 else {}
+
 
 def is_xarray(X: Any) -> bool:
     if isinstance(X, xr.Dataset | xr.DataArray | xr.Coordinates):
         return True
-    return isinstance(X, Mapping) and any(isinstance(item, xr.DataArray) for item in X.values())
+    if not isinstance(X, Mapping):
+        return False
+    is_point = not any(isinstance(item, Sized) and not isinstance(item, str) for item in X.values())
+    return is_point or any(isinstance(item, xr.DataArray) for item in X.values())
 
 
 def gridded_table(X: Any, y: Any, weights: Any, model: Features | None) -> tuple[Table, Grid]:
@@ -163,7 +173,7 @@ def _row_dims(X: Any, spanned: list[Hashable], target: xr.DataArray | None) -> D
 
 def _host_chunks(X: Any, dims: Dims) -> dict[int, tuple[int, ...]]:
     """Coordinates have no chunks, yet a result must line up with the data that they belong to."""
-    host = X._data if isinstance(X, xr.Coordinates) else X
+    host = _host(X)
     arrays = host.data_vars.values() if isinstance(host, xr.Dataset) else [host]
     chunked = [array.variable.chunksizes for array in arrays if getattr(array, "chunks", None)]
     sizes: Any = max(chunked, key=lambda each: len(set(each) & set(dims)), default={})
@@ -195,6 +205,7 @@ def _aligned_sizes(arrays: list[xr.DataArray]) -> dict[Hashable, int]:
 
 
 def _field(name: str, array: xr.DataArray, dims: Dims, may_be_wide: bool) -> Field:
+    array = unpacked(array)
     if not may_be_wide:
         array = array.squeeze([dim for dim, n in array.sizes.items() if n == 1 and dim not in dims])
     others = [dim for dim in array.dims if dim not in dims]
@@ -230,8 +241,20 @@ def _coordinates(X: Any, arrays: list[xr.DataArray], dims: Dims) -> xr.Coordinat
     for dim in dims if isinstance(X, dict) else ():
         if dim in X and dim not in merged.coords and X[dim].dims == (dim,):
             merged.coords[dim] = X[dim].variable
+    if isinstance(host := _host(X), xr.Dataset):
+        merged.coords.update({name: host.variables[name] for name in _projections(host)})
     for variable in merged.variables.values():
         for notes in (variable.attrs, variable.encoding):
             for key in ("bounds", "climatology"):  # they name variables that a result cannot hold
                 notes.pop(key, None)
     return merged.coords
+
+
+def _projections(data: xr.Dataset | xr.Coordinates) -> list[Hashable]:
+    marks = {"grid_mapping_name", "crs_wkt"}
+    return [name for name, v in data.variables.items() if not v.ndim and marks & set(v.attrs)]
+
+
+def _host(X: Any) -> Any:
+    """The Dataset or DataArray that coordinates were taken from."""
+    return X._data if isinstance(X, xr.Coordinates) else X

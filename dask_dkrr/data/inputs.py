@@ -70,9 +70,10 @@ def _as_shuffled(table: Table, columns: Any, features: Features | None) -> Table
 def refuse_leak(X: Any, y: Any) -> None:
     """A target among its own features would fit perfectly and predict nothing."""
     features, targets = _variables(X), _variables(y)
-    for name in features.keys() & targets.keys() if len(features) > 1 else ():
-        if tokenize(X[name]) == tokenize(targets[name]):
-            raise ValueError(f"{name!r} is both the target and a feature. Drop it from X.")
+    for name in features.keys() & targets.keys():
+        if tokenize(features[name]) == tokenize(targets[name]):
+            other = ", or pass its .coords as X" if is_xarray(X) else ""
+            raise ValueError(f"{name!r} is both the target and a feature. Drop it from X{other}.")
 
 
 def _variables(value: Any) -> dict[Any, Any]:

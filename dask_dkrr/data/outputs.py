@@ -183,7 +183,7 @@ def _lazily(function: RowFunction, table: Table) -> da.Array:
 def _like(X: Any, grid: Grid | None, values: Any, targets: Targets) -> Any:
     if grid is not None:
         arrays = [
-            xr.DataArray(values[..., t], grid.coords, grid.dims, name, attrs)
+            xr.DataArray(values[..., t], grid.coords, grid.dims, name, attrs | grid.attrs)
             for t, (name, attrs) in enumerate(zip(targets.names, targets.attrs, strict=True))
         ]
         return arrays[0] if targets.single else xr.Dataset({array.name: array for array in arrays})

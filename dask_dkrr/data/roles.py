@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 LONGITUDE, LATITUDE, TIME = "longitude", "latitude", "time"
 
 _UNITS = {LONGITUDE: r"degrees?[_ ]?e(ast)?", LATITUDE: r"degrees?[_ ]?n(orth)?"}
+# As in "Latitude (°N)". Degrees west or south count the other way, and are not taken.
+_IN_DEGREES = r"\s*[(\[](°|dd|(decimal )?deg(rees?)?)?[_ ]?(e|east|n|north)?[)\]]$"
 _NAMES = {
     LONGITUDE: r"(nav_|decimal_?|geo|[xt])?(lon|long|lng|longitude)(_rho|_deg|_dd)?",
     LATITUDE: r"(nav_|decimal_?|geo|[xt])?(lat|latitude)(_rho|_deg|_dd)?",
@@ -36,11 +38,12 @@ def sign_of(name: str, attrs: Mapping[str, Any], dated_axis: bool = False) -> Si
             return Sign(role, 2)
     if standard == TIME or attrs.get("axis") == "T":
         return Sign(TIME, 2)
+    bare = re.sub(_IN_DEGREES, "", name.strip().lower())
     for role, pattern in _NAMES.items():
         if role == TIME or plain_units(units) in ("", "degrees"):
             if standard == role:
                 return Sign(role, 2)
-            if standard is None and re.fullmatch(pattern, name.strip().lower()):
+            if standard is None and re.fullmatch(pattern, bare):
                 return Sign(role, 1)
     return Sign(TIME, 0) if dated_axis else None
 

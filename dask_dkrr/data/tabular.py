@@ -15,6 +15,7 @@ import zarr
 from ..numerics.arrays import even_bounds
 from .columns import column_values, unmasked
 from .coordinates import data_variables
+from .packing import unpacked
 from .roles import listed, match, sign_of
 from .schema import Features
 from .table import Field, Layout, Table, names_of
@@ -62,7 +63,8 @@ def tabular_table(X: Any, y: Any, weights: Any, count: Count) -> Table:
     if not hasattr(X, "columns") and not features[0].layout.wide:
         raise ValueError(
             f"X has shape {features[0].array.shape}, but needs a row for each sample and a column "
-            "for each feature. Reshape your data with X.reshape(-1, 1) if it is a single feature."
+            "for each feature. Reshape your data: a single feature is X.reshape(-1, 1), or in "
+            "pandas X.to_frame()."
         )
     if not names_of(features):
         raise ValueError(
@@ -104,6 +106,7 @@ def fields_of(value: Any, prefix: str, count: Count) -> list[Field]:
         ]
     if isinstance(value, pd.DataFrame) or is_dask_frame(value):
         return _frame_fields(value, prefix, count)
+    value = unpacked(value) if isinstance(value, xr.DataArray) else value
     label = value.name if isinstance(value, pd.Series | xr.DataArray) else None
     attrs = value.attrs if isinstance(value, xr.DataArray) else {}
     array = _as_array(value, prefix)

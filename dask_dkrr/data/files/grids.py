@@ -6,9 +6,9 @@ from decimal import Decimal
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
+from ..dates import STANDARD
 from .arrays import Arrays
 
 MOST_STEPS = 10**8
@@ -19,11 +19,12 @@ _CF = {
 }
 
 
-def regular_grid(axes: Mapping[str, str]) -> Arrays:
-    coords = {}
+def regular_grid(axes: Mapping[str, str], calendars: Mapping[str, str]) -> Arrays:
+    """``calendars`` are those of the model's dates; a single one holds under any name."""
+    coords, usual = {}, next(iter(calendars.values())) if len(calendars) == 1 else STANDARD
     for name, text in axes.items():
         try:
-            values = _axis(text)
+            values = _axis(text, calendars.get(name, usual))
         except (ValueError, ArithmeticError) as error:
             raise ValueError(
                 f"{name}={text} is no axis of a grid. Give one value, or START:STOP:STEP with a "
@@ -35,11 +36,12 @@ def regular_grid(axes: Mapping[str, str]) -> Arrays:
     return Arrays("The grid", xr.Dataset(coords=coords))
 
 
-def _axis(text: str) -> Any:
+def _axis(text: str, calendar: str) -> Any:
     """Both ends are included."""
     if dates := re.fullmatch(f"({_DATE})(?::({_DATE}):(.+))?", text):
         first, last, every = dates.groups()
-        if (values := pd.date_range(first, last or first, freq=every)).empty:
+        values = xr.date_range(first, last or first, freq=every or "D", calendar=calendar)
+        if values.empty:
             raise ValueError(text)
         return values
     if ":" not in text:
