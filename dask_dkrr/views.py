@@ -56,18 +56,24 @@ def plan_html(plan: Any) -> str:
 def _described(model: Any) -> dict[str, str]:
     found = as_json(facts(model))
     del found["n_samples"]  # rows_used says more
+    for name in found["sphere"] or ():
+        if isinstance(found["sigma"], dict) and name in found["sigma"]:
+            found["sigma"][name] = f"{_text(found['sigma'][name])} km"
+    if found["sphere"] and found["distance_resolution"]:
+        found["distance_resolution"] = f"{found['distance_resolution']:.3g} km"
     texts = {name.replace("_", " "): _text(value) for name, value in found.items()}
     return {label: text for label, text in texts.items() if text}
 
 
-def _text(value: Any) -> str:
+def _text(value: Any, between: str = ", ") -> str:
     match value:
         case dict():
             items = ((key, _text(item), isinstance(item, dict)) for key, item in value.items())
-            return _text([f"{k} ({t})" if nested else f"{k}: {t}" for k, t, nested in items if t])
+            texts = [f"{k} ({t})" if nested else f"{k}: {t}" for k, t, nested in items if t]
+            return _text(texts, "; " if any(", " in text for text in texts) else ", ")
         case list():
             rest = [f"and {len(value) - MOST_ITEMS:,} more"] * (len(value) > MOST_ITEMS)
-            return ", ".join([*map(_text, value[:MOST_ITEMS]), *rest])
+            return between.join([*map(_text, value[:MOST_ITEMS]), *rest])
         case bool():
             return "yes" if value else "no"
         case int():

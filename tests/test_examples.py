@@ -38,6 +38,7 @@ def test_filling_gaps_in_a_notebook(ferret_file, tmp_path, monkeypatch):
     notebook = nbformat.read(EXAMPLES / "fill_gaps.ipynb", as_version=4)
     nbclient.execute(notebook, cwd=tmp_path, timeout=600)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    assert not [output.text for output in outputs if output.get("name") == "stderr"]
     shown = [output.get("data", {}) for output in outputs]
     assert sum("image/png" in data for data in shown) == 2
     assert any("Plan for 194,400 rows" in data.get("text/plain", "") for data in shown)

@@ -37,14 +37,31 @@ def repository(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_installed_commands_fit_and_predict(source, repository, data_file, tmp_path):
-    requirement = f"git+{repository.as_uri()}"
-    if source == "wheel":
-        run(*PIP, "wheel", *OFFLINE, "--wheel-dir", tmp_path, repository)
-        (requirement,) = tmp_path.glob("*.whl")
-    site = tmp_path / "site"
-    run(*PIP, "install", *OFFLINE, "--target", site, requirement)
+@pytest.fixture(scope="module")
+def site(repository, tmp_path_factory):
+    """The package, installed from its wheel."""
+    folder = tmp_path_factory.mktemp("wheel")
+    run(*PIP, "wheel", *OFFLINE, "--wheel-dir", folder, repository)
+    return install(*folder.glob("*.whl"), folder / "site")
+
+
+def install(requirement, site):
+    run(*PIP, "install", *OFFLINE, "--no-compile", "--target", site, requirement)
+    return site
+
+
+def contents(site):
+    paths = [*site.glob("bin/*"), *site.glob("dask_dkrr/**/*.*")]
+    return {p.relative_to(site): p.read_bytes() for p in paths if "__pycache__" not in p.parts}
+
+
+def test_git_installs_what_the_wheel_does(repository, site, tmp_path):
+    installed = contents(install(f"git+{repository.as_uri()}", tmp_path / "site"))
+    assert Path("bin/dkrr") in installed
+    assert installed == contents(site)
+
+
+def test_installed_commands_fit_and_predict(site, data_file, tmp_path):
     away = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
     assert str(site) in run(sys.executable, "-c", "import dask_dkrr; print(dask_dkrr)", **away)
 
