@@ -4,12 +4,23 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
-__all__ = ["DKRR", "SmallPartitionsWarning", "average", "load", "local_fits", "shuffle_to_zarr"]
+__all__ = [
+    "DKRR",
+    "SmallPartitionsWarning",
+    "average",
+    "connect",
+    "load",
+    "local_fits",
+    "resumable",
+    "shuffle_to_zarr",
+]
 
 if TYPE_CHECKING:
     from .building_blocks import average, local_fits, shuffle_to_zarr
     from .estimator import DKRR, load
+    from .execution.clusters import connect
     from .methods.average import SmallPartitionsWarning
+    from .storage.resuming import resumable
 
 # Imported on first use, so that `dkrr --help` and worker start-up do not pay for them.
 _HOMES = {
@@ -19,6 +30,8 @@ _HOMES = {
     "local_fits": "building_blocks",
     "shuffle_to_zarr": "building_blocks",
     "SmallPartitionsWarning": "methods.average",
+    "connect": "execution.clusters",
+    "resumable": "storage.resuming",
 }
 
 

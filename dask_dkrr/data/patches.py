@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from dask.delayed import Delayed
 
-from ..execution.tasks import shared, tree_reduce
+from ..execution.tasks import Reduction, shared, tree_reduce
 from ..numerics.arrays import Block, Indices, Matrix, Vector, concatenate
 from ..numerics.compiler import compiled
 from .rows import Rows
@@ -22,7 +21,7 @@ class Anchors:
     size: int
 
 
-def patches(rows: Rows, anchors: Anchors) -> Delayed:
+def patches(rows: Rows, anchors: Anchors) -> Reduction:
     """The union of the anchors' nearest rows, in input order."""
     common = shared(anchors)
     return tree_reduce(partial(_combine, anchors), rows.map(_nearest, common))

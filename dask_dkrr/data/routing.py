@@ -15,6 +15,7 @@ from ..execution.resources import Resources
 from ..execution.tasks import label, shared, task, tree_reduce
 from ..numerics.arrays import Block, Indices, Matrix
 from ..storage import folders
+from ..storage.workspace import Workspace
 from .rows import Rows
 
 MOST_BUCKETS = 2**14
@@ -48,7 +49,8 @@ class _ParcelFile:
     def _words(self, start: int, stop: int) -> bytes:
         if start == stop:
             return b""
-        data = folders.filesystem(self.url).cat_file(self.url, 8 * int(start), 8 * int(stop))
+        system = folders.filesystem(self.url)
+        data = system.cat_file(self.url, start=8 * int(start), end=8 * int(stop))
         if len(data) != 8 * (stop - start):
             raise OSError(f"The scratch file {self.url} is cut short. Remove it and run again.")
         return data
@@ -73,11 +75,17 @@ class Buckets:
 
 
 def route(
-    rows: Rows, assign: Assign, n_buckets: int, folder: str | None, resources: Resources
+    rows: Rows,
+    assign: Assign,
+    n_buckets: int,
+    nbytes: float,
+    workspace: Workspace,
+    resources: Resources,
 ) -> Buckets:
-    """Make one pass that sorts the rows into buckets, in ``folder`` or else in memory."""
-    sent = rows.map(_route, shared(assign), n_buckets, folder)
-    return resources.compute("Routing rows", tree_reduce(_collect, sent))[0]
+    """Make one pass that sorts the rows into buckets: in scratch, unless ``nbytes`` are few."""
+    sent = rows.map(_route, shared(assign), n_buckets, workspace.scratch(nbytes))
+    stage = workspace.of(assign, n_buckets)
+    return stage.reduce("Routing rows", tree_reduce(_collect, sent), resources)
 
 
 def _route(block: Block, assign: Assign, n_buckets: int, folder: str | None) -> Buckets:

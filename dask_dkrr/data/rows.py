@@ -19,7 +19,7 @@ from .schema import Features
 from .table import Chunks, Layout, Region, Table, regions
 
 BLOCK_BYTES = 2**24
-MOST_BLOCKS = 2**13  # beyond this, blocks grow as far as memory allows, and the graph does not
+MOST_BLOCKS = 2**12  # beyond this, blocks grow as far as memory allows, and the graph does not
 BLOCK_COPIES = 6  # the most copies of a block that a task holds: raw, clean, and sorted
 FEWEST_BLOCK_ROWS = 4096
 

@@ -36,8 +36,8 @@ def random_ranges(
             task(_cut, blocks[first:last], span) for first, last, span in _covering(counts, bounds)
         ]
     n_buckets = min(MOST_BUCKETS, BUCKETS_PER_RANGE * (len(bounds) - 1))
-    folder = workspace.scratch(counts.sum() * rows.table.row_bytes)
-    buckets = route(rows, partial(_assign, salt, n_buckets), n_buckets, folder, resources)
+    assign, nbytes = partial(_assign, salt, n_buckets), counts.sum() * rows.table.row_bytes
+    buckets = route(rows, assign, n_buckets, nbytes, workspace, resources)
     return [
         buckets.apply(_shuffled, first, last, salt, span)
         for first, last, span in _covering(buckets.counts, bounds)

@@ -3,7 +3,7 @@
 import html
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from typing import Any
@@ -110,3 +110,9 @@ def counted(batches: Iterator[Any], label: str) -> Iterator[Any]:
         for batch in batches:
             yield batch
             bar.update(len(batch))
+
+
+def ticking(items: Iterable[Any], total: int, label: str) -> Iterable[Any]:
+    """Pass on tasks as they end, showing how many have."""
+    kind = _bar_class()
+    return kind(items, total=total, delay=PATIENCE, **_style(label)) if kind else items

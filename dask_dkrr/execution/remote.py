@@ -56,7 +56,7 @@ def finish(client: Any, lazy: Sequence[Any], label: str) -> None:
     logged = time.monotonic()
     with _submitted(client, lazy) as futures:
         ended = as_completed(futures, loop=client.loop)
-        for count, future in enumerate(ended, 1):
+        for count, future in enumerate(progress.ticking(ended, len(futures), label), 1):
             if future.status != "finished":
                 future.result()
             future.release()

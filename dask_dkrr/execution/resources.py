@@ -16,7 +16,7 @@ from .tasks import flattened
 
 IDLE_PROCESS_BYTES = 420_000_000  # Python, the libraries and the compiler
 USABLE_SHARE = 0.8  # a Dask worker pauses beyond this share of its limit
-MOST_PIECES = 2**14  # that work is cut into only to keep threads busy
+MOST_PIECES = 2**13  # that work is cut into only to keep threads busy
 
 
 def current_client() -> Any:

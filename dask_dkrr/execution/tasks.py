@@ -4,10 +4,9 @@ import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import dask
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import DataNode, Task
+from dask.task_spec import DataNode, List, Task, TaskRef
 from dask.utils import ensure_dict, funcname
 
 FAN_IN = 8
@@ -19,13 +18,19 @@ def task(function: Callable[..., Any], *arguments: Any, name: str = "") -> Delay
     All others are passed as they are: Dask neither hashes nor searches them.
     """
     key = unique_key(name or label(function))
-    return dask.delayed(function, name=key)(*map(_argument, arguments), dask_key_name=key)
+    dependencies: list[Delayed] = []
 
+    def node(value: Any) -> Any:
+        if isinstance(value, Delayed):
+            dependencies.append(value)
+            return TaskRef(value.key)
+        if isinstance(value, list) and any(isinstance(item, Delayed) for item in value):
+            return List(*map(node, value))
+        return DataNode(None, value)
 
-def _argument(value: Any) -> Any:
-    if isinstance(value, list) and any(isinstance(item, Delayed) for item in value):
-        return list(map(_argument, value))
-    return value if isinstance(value, Delayed) else DataNode(None, value)
+    # dask.delayed would optimise the graph behind every list, which is slow.
+    call = Task(key, function, *map(node, arguments))
+    return Delayed(key, HighLevelGraph.from_collections(key, {key: call}, dependencies))
 
 
 def unique_key(name: str) -> str:

@@ -76,14 +76,16 @@ def fit(job: Job, kernel: Kernel, lam: float) -> Fit:
     need = replace(need, remedy=_memory_remedy(sizes, design, memory))
     job = replace(job, resources=need.fitted_into(job.resources))
 
-    basis = Basis.spanning(kernel, survey.sample.X[: design.n_basis]) if design.n_basis else None
+    landmarks = survey.sample.X[: design.n_basis]
+    basis = job.workspace.once(Basis.spanning, kernel, landmarks) if design.n_basis else None
     solver = shared(LocalSolver(kernel, lam, design.p, basis))
     shelf = Shelf() if basis else job.workspace.shelf(need.model_bytes)
     batches, counts = _chunk_batches(job) if split == "chunks" else _random_batches(job, split)
     extras = _unlabeled_batches(job, counts)
     fits = [task(_fit_batch, solver, *pair, shelf) for pair in zip(batches, extras, strict=True)]
     whole = tree_reduce(combine, fits)
-    (model,) = job.resources.compute("Fitting partitions", whole, lone=len(fits) == 1)
+    stage = job.workspace.of(basis, counts)
+    model = stage.reduce("Fitting partitions", whole, job.resources, lone=len(fits) == 1)
 
     details = {"partitions": model.partitions} | ({"n_basis": basis.size} if basis else {})
     rows = survey.size // model.partitions

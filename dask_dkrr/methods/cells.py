@@ -165,9 +165,7 @@ def fit(job: Job, kernel: Kernel, lam: float) -> Fit:
     recipe = job.workspace.of("recipe").once(partial(_recipe, job, kernel, lam))
     workspace = job.workspace.of(recipe)
     need, nodes = cost(job.sizes, job.design, resources.memory_per_task), recipe.nodes
-    buckets = route(
-        job.data.rows, recipe, len(nodes), workspace.scratch(need.scratch_bytes), resources
-    )
+    buckets = route(job.data.rows, recipe, len(nodes), need.scratch_bytes, workspace, resources)
     shelf, common = workspace.shelf(need.model_bytes), shared(recipe)
     # With few tiles, their cells are shared out so that no thread idles.
     parts = math.ceil(min(2 * resources.slots, MOST_PIECES) / len(nodes))

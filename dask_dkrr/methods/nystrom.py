@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data.rows import BLOCK_COPIES, Rows, block_bytes
+from ..data.rows import BLOCK_BYTES, BLOCK_COPIES, Rows, block_bytes
 from ..data.survey import Survey
 from ..execution.tasks import shared, tree_reduce
 from ..numerics.arrays import Block, Matrix, Vector
@@ -49,10 +49,11 @@ def cost(sizes: Sizes, design: Design, memory: float) -> Cost:
     m, data_bytes = landmarks(sizes, design), sizes.rows * sizes.row_bytes
     direct = _one_pass_is_cheaper(sizes.rows, m, sizes.targets)
     block = min(block_bytes(data_bytes, memory), data_bytes)
+    summing = 8 * m * (MATRICES * m + 2 * BATCH_ROWS) + BLOCK_COPIES * min(block, BLOCK_BYTES)
     return Cost(
         partitions=math.ceil(data_bytes / block),
         passes=2 if direct else 1 + USUAL_PASSES,
-        task_bytes=8 * m * (MATRICES * m + 2 * BATCH_ROWS) + BLOCK_COPIES * block,
+        task_bytes=max(summing + max(block - BLOCK_BYTES, 0), BLOCK_COPIES * block),
         scratch_bytes=0,
         model_bytes=8 * m * (2 * sizes.features + sizes.targets + 1),
         entries_per_prediction=m,

@@ -56,7 +56,8 @@ def propose(problem: Problem) -> Proposals:
     if "cells" in problem.methods and problem.is_sampled and _may_hide_detail(fitted, rows):
         widths, thinning = problem.own_widths(fitted.estimate), problem.size / problem.raw.size
         anchors, job = neighbourhoods.patch_anchors(problem.raw, widths, thinning), problem.job
-        (found,) = job.resources.compute("Sampling detail", patches(job.data.rows, anchors))
+        work = patches(job.data.rows, anchors)
+        found = job.workspace.of(anchors).reduce("Sampling detail", work, job.resources)
         dense, centres = problem.scales(found), problem.sample.X[: len(anchors.points)]
         fitted = _zoom_in(problem, fitted.estimate, without_copies(dense), centres)
     candidates = _for_each_kernel(problem, fitted)

@@ -14,6 +14,7 @@ from dask.utils import natural_sort_key
 from ...execution.resources import Resources
 from ...storage import folders
 from ...storage.models import FORMAT
+from ...storage.stores import WatchedStore
 from ..inputs import SHUFFLE_MARK
 from .source import BATCH_ROWS, ROW, Reading, Source
 
@@ -68,9 +69,9 @@ def _column(variable: xr.Variable, sizes: dict[Any, int]) -> pa.Array:
 
 
 def open_zarr(path: str, reading: Reading) -> Arrays:
-    url = folders.locate(path)
+    store = WatchedStore.at(folders.locate(path))
     try:
-        group = zarr.open_group(url, mode="r")
+        group = zarr.open_group(store, mode="r")
     except (FileNotFoundError, ValueError):
         raise ValueError(f"{path} is not a Zarr group. Give the folder above its arrays.") from None
     if group.attrs.get("format") == FORMAT:
@@ -81,7 +82,7 @@ def open_zarr(path: str, reading: Reading) -> Arrays:
     # Without Dask chunks, a task reads many small chunks in one call.
     shuffled = any(SHUFFLE_MARK in array.attrs for array in arrays.values())
     options = {"engine": "zarr", "consolidated": False, "chunks": {} if shuffled else None}
-    data = _open(path, url, reading, options)
+    data = _open(path, store, reading, options)
     # A store lists its arrays in no fixed order.
     names = sorted(map(str, data.variables), key=natural_sort_key)
     return Arrays(path, data[names])
@@ -93,10 +94,10 @@ def open_netcdf(path: str, reading: Reading) -> Arrays:
     return Arrays(path, _open(path, url, reading, {"engine": "netcdf4"}))
 
 
-def _open(path: str, url: str, reading: Reading, options: dict[str, Any]) -> xr.Dataset:
+def _open(path: str, source: Any, reading: Reading, options: dict[str, Any]) -> xr.Dataset:
     options |= {"decode_times": reading.decode_times, "decode_timedelta": False, "cache": False}
     try:
-        return xr.open_dataset(url, **options)
+        return xr.open_dataset(source, **options)
     except ValueError as error:
         if "decode time" in f"{error} {error.__cause__}":
             raise ValueError(
