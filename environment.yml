@@ -13,6 +13,7 @@ dependencies:
   - numba>=0.61
   - numpy>=2
   - pandas>=2.2
+  - psutil
   - pyarrow>=16
   - scikit-learn>=1.6
   - scipy>=1.14
@@ -21,6 +22,7 @@ dependencies:
   - xarray>=2025.6
   - zarr>=3.1.6
   # The extras hpc, plot and io
+  - cryptography
   - dask-jobqueue
   - matplotlib-base
   - netcdf4
