@@ -37,7 +37,7 @@ def costs(data):
     table, _ = open_table(*data)
     features = discover(table, "auto", None, as_given=False, read=True)
     rows = Rows.of(features.sized(table), features, Resources.detect())
-    surveying = nanoseconds(survey(rows, 2**16, 0).compute)  # first, as in a fit
+    surveying = nanoseconds(survey(rows, 2**16, 0, quick=True).compute)  # first, as in a fit
     return nanoseconds(lambda: dask.compute(rows.map(len))), surveying
 
 

@@ -49,6 +49,7 @@ class Predictor(Record):
         survey: Survey,
     ) -> "Predictor":
         mapped = tuple(replace(c, footprint=survey.footprints[c.targets[0]]) for c in components)
+        features = replace(features, passes=features.passes + survey.extra_passes)
         return cls(features.fitted_on(survey.high), targets, mapped, clip)
 
     def predict(

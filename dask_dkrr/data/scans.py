@@ -38,8 +38,12 @@ class Scan:
         chunks = block_chunks(table, resources, whole_chunks)
         rows = _rows(table, features, chunks, workspace, resources)
         seal = partial(Seal.of, digest=workspace.durable)
-        work = survey(rows, *sampling, seal if workspace.durable or _may_change(table) else None)
-        return cls(rows, chunks, workspace.reduce("Surveying", work, resources))
+        sealing = seal if workspace.durable or _may_change(table) else None
+        work = partial(survey, rows, *sampling, sealing)
+        found = workspace.reduce("Surveying", work(quick=True), resources)
+        if found.sample.size < min(sampling[0], found.size):
+            found = replace(workspace.reduce("Sampling", work(), resources), extra_passes=1)
+        return cls(rows, chunks, found)
 
     @property
     def identity(self) -> tuple[Any, ...]:

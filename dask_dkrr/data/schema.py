@@ -39,7 +39,7 @@ class Features(Record):
     roles: dict[str, str] = field(default_factory=dict)
     units: dict[str, str] = field(default_factory=dict)
     ignored: dict[str, str] = field(default_factory=dict)  # each with its reason
-    passes: int = 0  # over the data, to find all this out
+    passes: int = 0  # over the data, beyond those that every fit makes
 
     @classmethod
     def of(cls, table: Table) -> "Features":

@@ -16,6 +16,10 @@ from .rows import Rows
 
 Sealer = Callable[[Block], Seal]
 
+LAST_KEY = 2**64 - 1
+SHARES = 8  # of the sample, that a block keeps in a quick survey
+FEWEST_KEPT = 256
+
 
 @dataclass(frozen=True, eq=False)
 class Survey:
@@ -27,6 +31,8 @@ class Survey:
     sample: Block  # in random order, so that every prefix is a uniform sample too
     footprints: tuple[Footprint | None, ...] = ()  # for each target
     seals: tuple[Seal, ...] = ()  # for each block, if asked for
+    limit: int = LAST_KEY  # the sample has every row whose key is no greater
+    extra_passes: int = 0  # taken to complete the sample
 
     @property
     def size(self) -> int:
@@ -42,11 +48,18 @@ class Survey:
         return [tuple(np.flatnonzero(self.gaps == np.uint64(gaps)).tolist()) for gaps in distinct]
 
 
-def survey(rows: Rows, sample_size: int, seed: int, seal: Sealer | None = None) -> Reduction:
-    """A :class:`Survey` whose sample is the rows with the lowest keys, whatever the chunking."""
-    sampling = (sample_size, salt(seed, Purpose.SAMPLE))
-    combine = partial(_combine, sampling)
-    return tree_reduce(combine, rows.map(_survey, sampling, rows.place, seal), fan_in=4)
+def survey(
+    rows: Rows, sample_size: int, seed: int, seal: Sealer | None = None, quick: bool = False
+) -> Reduction:
+    """A :class:`Survey` whose sample is the rows with the lowest keys, whatever the chunking.
+
+    If ``quick``, a block keeps only a few times its share of the sample. Where a few blocks have
+    most of the rows, that gives just the start of the sample.
+    """
+    share = max(FEWEST_KEPT, SHARES * sample_size // len(rows.sources)) if quick else sample_size
+    keying = salt(seed, Purpose.SAMPLE)
+    parts = rows.map(_survey, (min(share, sample_size), keying), rows.place, seal)
+    return tree_reduce(partial(_combine, (sample_size, keying)), parts, fan_in=4)
 
 
 def _survey(
@@ -56,7 +69,7 @@ def _survey(
     gaps = np.zeros(block.y.shape[1], np.uint64)
     for target in np.flatnonzero(missing.any(axis=0)) if missing.any() else ():
         gaps[target] = position_keys(block.position[missing[:, target]], sampling[1]).sum()
-    moments, sample = Moments.of(block.y, block.w), _lowest(block, *sampling)
+    moments, (sample, limit) = Moments.of(block.y, block.w), _lowest(block, *sampling)
     bounds = extremes(block.X)
     footprints: dict[int, Footprint | None] = {}  # targets with the same gaps share one
     for gap, lacking in zip(gaps.tolist(), missing.T, strict=True):
@@ -65,11 +78,13 @@ def _survey(
             footprints[gap] = place.footprint(*rows)
     each = tuple(footprints.get(gap) for gap in gaps.tolist())
     seals = (seal(block),) if seal else ()
-    return Survey(np.array([block.size]), moments, gaps, *bounds, sample, each, seals)
+    return Survey(np.array([block.size]), moments, gaps, *bounds, sample, each, seals, limit)
 
 
 def _combine(sampling: tuple[int, np.uint64], surveys: list[Survey]) -> Survey:
-    sample = _lowest(concatenate([each.sample for each in surveys]), *sampling)
+    sample, limit = _lowest(concatenate([each.sample for each in surveys]), *sampling)
+    limit = min(limit, *(each.limit for each in surveys))
+    keys = position_keys(sample.position, sampling[1])
     by_target = list(zip(*(each.footprints for each in surveys), strict=True))
     footprints = {parts: Footprint.merged(parts) for parts in set(by_target)}
     return Survey(
@@ -78,21 +93,24 @@ def _combine(sampling: tuple[int, np.uint64], surveys: list[Survey]) -> Survey:
         np.array([each.gaps for each in surveys]).sum(axis=0),
         np.min([each.low for each in surveys], axis=0),
         np.max([each.high for each in surveys], axis=0),
-        sample.take(np.argsort(position_keys(sample.position, sampling[1]))),
+        sample.take(np.argsort(keys)[: np.count_nonzero(keys <= limit)]),
         tuple(footprints[parts] for parts in by_target),
         tuple(seal for each in surveys for seal in each.seals),
+        limit,
     )
 
 
-def _lowest(block: Block, size: int, salt: np.uint64) -> Block:
+def _lowest(block: Block, size: int, salt: np.uint64) -> tuple[Block, int]:
+    """The rows with the lowest keys, and a key up to which none is left out."""
     if size == 0:
-        return block.take(np.arange(0))
+        return block.take(np.arange(0)), 0
     if block.size <= size:
-        return block
+        return block, LAST_KEY
     keys = position_keys(block.position, salt)
     # Keys are uniform, so a guess at the cut nearly always leaves few of them to be ordered.
     share = (size + 6 * size**0.5 + 6) / block.size
     few = np.flatnonzero(keys < np.uint64(share * 2**64)) if share < 1 else np.arange(0)
     few = few if len(few) > size else np.arange(block.size)
     keys = keys[few]
-    return block.take(few[keys < np.partition(keys, size)[size]])
+    limit = np.partition(keys, size - 1)[size - 1]
+    return block.take(few[keys <= limit]), int(limit)
