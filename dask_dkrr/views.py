@@ -2,6 +2,7 @@
 
 import html
 import math
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -80,6 +81,8 @@ def _text(value: Any, between: str = ", ") -> str:
             return f"{value:,}"
         case float():
             return f"{value:.4g}"
+        case str() if days := re.fullmatch(r"(\d+\.\d+) days", value):
+            return f"{float(days[1]):.6g} days"
     return value or ""
 
 

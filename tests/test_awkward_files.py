@@ -13,6 +13,7 @@ GRID = xr.Dataset(coords={"lat": np.arange(-60.0, 61, 20), "lon": np.arange(0.0,
 FULL = (280 + 20 * np.cos(np.radians(GRID.lat)) + np.sin(np.radians(GRID.lon))).round(2)
 SST = FULL.where(FULL < 300.5).rename("sst")
 TABLE = FULL.to_dataframe("sst").reset_index()
+GIVEN = "--method average --kernel matern32 --sigma 3000 --lam 1e-4"
 PACKING = {"dtype": "i2", "scale_factor": 0.01, "add_offset": 280.0, "_FillValue": -32768}
 
 
@@ -93,7 +94,7 @@ def test_units_in_a_columns_name(lon, lat, found):
 
 def test_a_column_of_rare_remarks_costs_no_rows():
     TABLE.assign(note=["checked"] * 4 + [None] * (len(TABLE) - 4)).to_csv("table.csv", index=False)
-    fitted = dkrr("fit table.csv --target sst --kernel matern32 --sigma 3000 --lam 1e-4 --out m")
+    fitted = dkrr(f"fit table.csv --target sst {GIVEN} --out m")
     assert (fitted["n_samples"], list(fitted["ignored"])) == (len(TABLE), ["note"])
 
 
@@ -121,3 +122,31 @@ def test_a_prediction_keeps_the_map_projection(out):
     dkrr(f"predict model ice.nc --out {out}")
     found = xr.load_dataset(out)
     assert found[found.sst.grid_mapping].attrs == data.crs.attrs
+
+
+def plan_of(path):
+    return dkrr(f"plan {path} --target sst")
+
+
+def test_a_files_longitude_and_latitude_need_not_be_listed_as_coordinates():
+    stations = TABLE.rename_axis("station").to_xarray()
+    stations["sst"] = stations.sst.expand_dims(time=pd.date_range("2020", periods=2))
+    stations.to_netcdf("stations.nc")
+    assert set(plan_of("stations.nc")["features"]) == {"time", "lon", "lat"}
+    lat, lon = xr.broadcast(GRID.lat, GRID.lon)
+    swath = {"sst": SST, "lat": lat, "lon": lon}
+    xr.Dataset({name: (("j", "i"), v.values) for name, v in swath.items()}).to_netcdf("swath.nc")
+    dkrr(f"fit swath.nc --target sst {GIVEN} --out model")
+    dkrr("predict model swath.nc --out out.nc")
+    np.testing.assert_allclose(xr.load_dataset("out.nc").sst, refitted(SST), atol=1e-6)
+
+
+def test_binary_geometry_is_left_out():
+    TABLE.assign(geometry=[bytes([1, 200, row]) for row in TABLE.index]).to_parquet("geo.parquet")
+    assert list(dkrr(f"fit geo.parquet --target sst {GIVEN} --out m")["ignored"]) == ["geometry"]
+
+
+def test_row_labels_that_were_saved_twice_are_no_features():
+    TABLE.to_csv("once.csv")
+    pd.read_csv("once.csv").to_csv("twice.csv")
+    assert plan_of("twice.csv")["features"] == ["lat", "lon"]

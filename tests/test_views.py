@@ -53,3 +53,11 @@ def test_a_fit_that_tuned_nothing_says_why_it_has_no_plot():
     given = DKRR("average", kernel="gaussian", sigma=1.0, lam=1e-3).fit(X, Y)
     with pytest.raises(ValueError, match="held out no rows"):
         given.plot()
+
+
+def test_widths_are_shown_with_their_units():
+    days = pd.date_range("2020", periods=len(X))
+    rows = pd.DataFrame({"lon": 90 * X.idle, "lat": 60 * X[NASTY], "time": days})
+    sigma = {"lon": 900.123456, "lat": 900.123456, "time": "33.333333333 days"}
+    fitted = DKRR("average", kernel="gaussian", sigma=sigma, lam=1e-3).fit(rows, Y.z)
+    assert "lon: 900.1 km, lat: 900.1 km, time: 33.3333 days" in views.model_text(fitted)

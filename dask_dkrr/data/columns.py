@@ -51,7 +51,8 @@ def text_of(value: Any) -> str:
     """One spelling for a value, whether it was stored as text, bytes, an integer or a float."""
     if isinstance(value, float | np.floating) and value.is_integer():
         return str(int(value))
-    return (value.decode() if isinstance(value, bytes) else str(value)).strip()
+    text = value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+    return text.strip()
 
 
 def numbers(column: Vector, name: str) -> Vector:

@@ -13,7 +13,9 @@ from .source import Reading
 MISSING = ("", "na", "n/a", "n.a.", "nan", "null", "<na>", "nat", "#n/a", "#na")
 NO_NUMBER = ("none", "missing", "nd", "-", "--", "–", "—", "?", ".")
 SPREADSHEET_ERRORS = ("#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!")
-SENTINELS = (-999, -999.9, -9999, -9999.9, -99999)
+NETCDF_FILLS = ("9.96921e+36", "9.96921e36", "9.969209968386869e+36")
+NO_VALUE = (*MISSING, *NO_NUMBER, *SPREADSHEET_ERRORS, *NETCDF_FILLS)
+SENTINELS = (-99.99, -999, -999.9, -999.99, -9999, -9999.9, -99999, 1e20, -1e34, 1e35)
 
 GROUPING = " \xa0\u202f'’"
 WHOLE = r"[+-]?\d+"
@@ -28,6 +30,7 @@ LIKE_A_NUMBER = (
 LIKE_A_DATE = (
     r"(\d{1,4}[-/. ](\d\d?|\pL{3,9})[-/. ]+\d{1,4}|\pL{3,9}\.? \d\d?,? \d{4}|\d{4}-\d\d)([T ,].*)?"
 )
+LIKE_A_VALUE = r"[+−-]?[.,]?\d"  # how numbers and dates start
 CODE = r"\+\d+|0\d+|\d{16,}"  # digits that would not survive as a number
 TRUTH = "CASE lower(v) WHEN 'true' THEN true WHEN 'false' THEN false END"
 ISO_DATE = (
@@ -81,7 +84,7 @@ class Column:
     def __init__(self, database: Any, key: str, name: str, reading: Reading) -> None:
         self._database, self._key, self._name, self._reading = database, key, name, reading
         marks = [mark.lower() for mark in reading.missing]
-        self._value = self._without([*MISSING, *NO_NUMBER, *SPREADSHEET_ERRORS, *marks])
+        self._value = self._without([*NO_VALUE, *marks])
         levels = {level.lower() for level in reading.levels.get(name, ())}
         blanks = [""] if name in reading.categories else [m for m in MISSING if m not in levels]
         self._label = self._without([*blanks, *marks])
@@ -133,7 +136,8 @@ class Column:
         plain = f"translate(v, {quoted(mark + '−' + ('.,' + GROUPING).replace(mark, ''))}, '.-')"
         number = f"coalesce(try_cast({simple} AS {kind}), {plain}::{kind})"
         warning = None
-        if found := self._find(f"{number} IN {SENTINELS}", f"contains({self._key}, '-99')"):
+        suspects = f"regexp_matches({self._key}, '-99|[eE]')"
+        if found := self._find(f"{number} IN {SENTINELS}", suspects):
             warning = (
                 f"Column {self._name!r} holds {found[1]}, which is taken as a number. "
                 f"If it marks missing values, add --missing={found[1]}."

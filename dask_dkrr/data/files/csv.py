@@ -16,7 +16,7 @@ import xarray as xr
 from ...execution.resources import local_threads
 from ...storage import folders
 from ...storage.workspace import Workspace
-from .cells import NUMBER, Column, Meaning, first_row, quoted
+from .cells import LIKE_A_VALUE, NO_VALUE, NUMBER, Column, Meaning, first_row, quoted
 from .parquet import Parquet, write_parquet
 from .source import BATCH_ROWS, Reading, Source, as_dataset
 
@@ -24,6 +24,7 @@ MEMORY = 2**29
 PREVIEW_ROWS = 200
 HALVED = r"^[^,]*\d,\d+;"
 TOTAL = r"(?i)^\W*((grand )?totals?|sum|mean|average):?([,;|\t]|$)"
+ROW_LABELS = r"|Unnamed: 0(\.\d+)?"  # the second is what pandas makes of the first
 SPARE_COLUMNS = 2  # to notice rows that are too long
 
 
@@ -65,7 +66,9 @@ class Csv(Source):
         empty = [name for name in self.names if self._meaning(name).is_empty]
         if empty and len(empty) < len(self.names):
             warnings.warn(f"Left out empty columns: {', '.join(map(repr, empty))}.", stacklevel=2)
-        return [name for name in self.names if name and name not in empty]
+        return [
+            name for name in self.names if not re.fullmatch(ROW_LABELS, name) and name not in empty
+        ]
 
     @property
     def readable_names(self) -> list[str]:
@@ -147,7 +150,7 @@ class Csv(Source):
             f"CREATE TABLE cells AS SELECT rowid - {start} AS number, * FROM lines "
             f"WHERE rowid > {start} AND {filled} AND NOT ({comment}); DROP TABLE lines"
         )
-        self._check_rows(keys[: last + 1], keys[last + 1 :])
+        self._check_rows(keys[: last + 1], keys[last + 1 :], header)
         return dict(zip(header[: last + 1], keys, strict=False))
 
     def _header(self, preview: list[Any]) -> tuple[int, list[str]]:
@@ -177,9 +180,13 @@ class Csv(Source):
             if count > 1:
                 fault = f"is named {name!r}" if name else "has no name"
                 raise ValueError(f"More than one column of {self.path} {fault}. Rename one.")
+        missing = {*NO_VALUE, *(mark.lower() for mark in self._reading.missing)}
+        if _starts_with_units(rows[index + 1 :], missing):
+            warnings.warn(f"Skipped the line of units in {self.path}.", stacklevel=2)
+            index += 1
         return preview[index][0], header
 
-    def _check_rows(self, keys: list[str], spare: list[str]) -> None:
+    def _check_rows(self, keys: list[str], spare: list[str], header: list[str]) -> None:
         line = f"concat_ws({quoted(self.delimiter)}, {', '.join(keys + spare)})"
         several = quoted(rf"\n([^\n]*[{self.delimiter}]){{{min(max(len(keys) - 1, 1), 99)}}}")
         faults = {
@@ -194,6 +201,9 @@ class Csv(Source):
                 f"has more than the header's {len(keys)} cells. Put quotes around a cell that "
                 f"holds {self.delimiter!r}, or give the right --delimiter"
             ),
+            " AND ".join(
+                f"trim({key}) = {quoted(name)}" for key, name in zip(keys, header, strict=False)
+            ): "repeats the header. Remove it",
             "number = (SELECT max(number) FROM cells) "
             f"AND regexp_matches({line}, {quoted(TOTAL)})"
             " AND (SELECT count(*) FROM cells AS other WHERE other.c0 = cells.c0) = 1": (
@@ -205,3 +215,13 @@ class Csv(Source):
             if found := first_row(self._database, query):
                 number, text = found
                 raise ValueError(f"Data row {number:,} of {self.path} ({text[:60]!r}) {complaint}.")
+
+
+def _starts_with_units(rows: list[list[str]], missing: set[str]) -> bool:
+    """Whether the first row has words above most columns of numbers or dates, and above two."""
+    worded = []
+    for first, *rest in zip(*rows, strict=True):
+        values = [cell for cell in rest if cell.lower() not in missing]
+        if values and all(re.match(LIKE_A_VALUE, cell) for cell in values):
+            worded.append(first.lower() not in missing and not re.match(LIKE_A_VALUE, first))
+    return sum(worded) >= max(2, len(worded) / 2)

@@ -29,7 +29,7 @@ def regular_grid(axes: Mapping[str, str], calendars: Mapping[str, str]) -> Array
             raise ValueError(
                 f"{name}={text} is no axis of a grid. Give one value, or START:STOP:STEP with a "
                 f"step that leads from start to stop in at most {MOST_STEPS:,} steps, such as "
-                "0:360:0.25 or 2024-01-01:2024-12-31:1D."
+                "0:360:0.25, 2024-01-01:2024-12-31:1D or, by months, 2024-01:2024-12:MS."
             ) from error
         attrs = next((attrs for names, attrs in _CF.items() if name.lower() in names), {})
         coords[name] = (name, values, attrs)

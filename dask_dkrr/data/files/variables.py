@@ -6,6 +6,8 @@ from typing import Any
 
 import xarray as xr
 
+from ..coordinates import signs_of
+from ..roles import LATITUDE, LONGITUDE, holders
 from ..tabular import require_names
 from .source import Source
 
@@ -28,6 +30,7 @@ def training_data(
         data = _declared(source, others)
         y = _target(data, target)
         if _is_gridded(y, source, others):
+            y = y.assign_coords(_undeclared_place(y, source, others))
             return y.drop_vars(drop, errors="ignore").coords, y, data.get(weights)
     if features is None:
         features = [name for name in source.data_names if name not in others]
@@ -52,6 +55,15 @@ def _target(data: xr.Dataset, targets: Sequence[str]) -> Any:
     if len(targets) == 1:
         return data[targets[0]]
     return data[list(targets)].reset_coords([name for name in targets if name in data.coords])
+
+
+def _undeclared_place(y: Any, source: Source, taken: list[str]) -> dict[str, xr.Variable]:
+    """Many files hold longitude and latitude without listing them as coordinates."""
+    data = source.dataset(source.names)
+    names = [name for name in source.data_names if name not in taken]
+    signs = signs_of({name: data[name] for name in names if set(data[name].dims) <= set(y.dims)})
+    lacking = [role for role in (LONGITUDE, LATITUDE) if not holders(signs_of(y.coords), role)]
+    return {name: data.variables[name] for role in lacking for name in holders(signs, role)[:1]}
 
 
 def _is_gridded(y: Any, source: Source, taken: list[str]) -> bool:
