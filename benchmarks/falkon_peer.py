@@ -44,10 +44,15 @@ def falkon_path(problem, model, landmarks, dtype, iterations, store_kernel):
 
             return observe
 
+    centres = "uniform"
+    if not isinstance(landmarks, int):
+        given = torch.from_numpy(((landmarks - origin) / sigma).astype(dtype))
+        centres, landmarks = falkon.center_selection.FixedSelector(given), len(given)
     model = Observed(
         function,
         lam,
         landmarks,
+        centres,
         maxiter=iterations,
         seed=0,
         options=options,
@@ -62,23 +67,24 @@ def falkon_path(problem, model, landmarks, dtype, iterations, store_kernel):
 def race(label, problem, model, landmarks, iterations):
     """Run Falkon with each of its settings, and print when each came within 0.5% of its best.
 
-    Returns its path by setting. Storing K is not its default, and needs N x M numbers in memory.
+    ``landmarks`` is a number to draw, or the rows to use. Returns its path by setting.
+    Storing K is not its default at these sizes, and needs N x M numbers in memory.
     """
     paths = {}
     for dtype in ("float32", "float64"):
+        needed = iterations
         for stored in (True, False):
             setting = f"{dtype}, K {'stored' if stored else 'recomputed'}"
             try:
-                path = falkon_path(problem, model, landmarks, dtype, iterations, stored)
+                paths[setting] = path = falkon_path(
+                    problem, model, landmarks, dtype, needed, stored
+                )
             except RuntimeError as error:
                 print(f"{label}, Falkon ({setting}) failed: {str(error)[:80]}")
                 break
             best = np.nanmin([error for _, error in path])
-            paths[setting] = path
-            print(
-                f"{label}, Falkon ({setting}): {reached(path, best):.2f} s to {best:.4f}",
-                flush=True,
-            )
+            needed = 1 + [seconds for seconds, _ in path].index(reached(path, best))
+            print(f"{label}, Falkon ({setting}): {reached(path, best):.2f} s to {best:.4f}")
     return paths
 
 

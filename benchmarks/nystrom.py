@@ -52,7 +52,8 @@ def against_falkon(label, problem, iterations, target):
     if not falkon_peer.AVAILABLE:
         print("Falkon is not importable, so it was left out.")
         return
-    paths = falkon_peer.race(label, problem, model, LANDMARKS, iterations)
+    drawn = model._fitted.predictor.components[0].model.centres  # the same luck for both
+    paths = falkon_peer.race(label, problem, model, drawn, iterations)
     falkon_peer.compare(label, paths, seconds, error, target)
 
 
@@ -61,7 +62,7 @@ def kin40k():
 
 
 def half_a_million():
-    against_falkon("friedman 500,000", friedman(500_000), 10, target=5)
+    against_falkon("friedman 500,000", friedman(500_000), 8, target=5)
 
 
 if __name__ == "__main__":

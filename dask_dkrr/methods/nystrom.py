@@ -9,7 +9,9 @@ import numpy as np
 
 from ..data.rows import BLOCK_BYTES, BLOCK_COPIES, Rows, block_bytes
 from ..data.survey import Survey
-from ..execution.tasks import shared, tree_reduce
+from ..execution import blas
+from ..execution.resources import Resources
+from ..execution.tasks import shared, task, tree_reduce
 from ..numerics.arrays import Block, Matrix, Vector
 from ..numerics.basis import BATCH_ROWS, Basis, solve_normal_equations
 from ..numerics.cg import conjugate_gradients
@@ -23,7 +25,7 @@ MATRICES = 4  # of landmarks by landmarks, held at once
 TOLERANCE = 1e-3  # on the error of the fitted values, as a share of the target's spread
 RESIDUAL_TOLERANCE = 2e-2  # and as a share of the residuals' spread
 USUAL_PASSES, MOST_PASSES = 7, 40
-NEGLIGIBLE = 1e-4  # a direction whose variance is this share of lam is suppressed anyway
+NEGLIGIBLE = 0.1  # of lam: what is left of a landmark below this, the penalty suppresses anyway
 FLOPS_PER_ENTRY = 40  # what BLAS does in the time of one kernel entry
 
 
@@ -77,7 +79,9 @@ class _Solved(NamedTuple):
 def fit(job: Job, kernel: Kernel, lam: float) -> Fit:
     survey = job.data.survey
     m = landmarks(replace(job.sizes, rows=survey.size), job.design)
-    basis = job.workspace.once(Basis.spanning, kernel, survey.sample.X[:m], NEGLIGIBLE * lam)
+    few = _one_pass_is_cheaper(survey.size, m, job.sizes.targets)
+    negligible = 0 if few else NEGLIGIBLE * lam
+    basis = job.workspace.once(Basis.spanning, kernel, survey.sample.X[:m], negligible)
     job = replace(job, workspace=job.workspace.of(basis))
     solved = _Solved(None, 0)
     if not _one_pass_is_cheaper(survey.size, basis.size, survey.sample.y.shape[1]):
@@ -130,13 +134,14 @@ def _iterate(job: Job, basis: Basis, lam: float) -> _Solved:
     # Each step is kept, so that a later run retraces them exactly, however its BLAS rounds.
     sweep = partial(_gradient, job, rows, basis, lam, np.float32 if start.single else np.float64)
     gradient = partial(workspace.of("gradient").once, sweep)
-    solution = conjugate_gradients(
-        lambda direction: gradient(direction, False),
-        partial(workspace.of("descent").once, partial(solve_factored, start.factor)),
-        -gradient(start.weights, True),
-        start.tolerance**2,
-        MOST_PASSES,
-    )
+    with blas.threads(1):  # its idle threads would spin on the cores that the passes need
+        solution = conjugate_gradients(
+            lambda direction: gradient(direction, False),
+            partial(workspace.of("descent").once, partial(solve_factored, start.factor)),
+            -gradient(start.weights, True),
+            start.tolerance**2,
+            MOST_PASSES,
+        )
     weights = (start.weights + solution.value) * units.spread if solution.converged else None
     return _Solved(weights, solution.steps + 1)
 
@@ -149,7 +154,9 @@ def _precondition(survey: Survey, basis: Basis, lam: float) -> _Start:
     probes = survey.sample.take(slice(-256, None))
 
     single = isinstance(basis.kernel, RadialKernel) and _rounding(basis, probes.X) <= lam
-    hessian, moment = basis.in_precision(np.float32 if single else float).normal_equations(sample)
+    working, here = basis.in_precision(np.float32 if single else float), Resources.here()
+    sums = [task(_normal_equations, part, working) for part in sample.split(min(here.threads, 4))]
+    hessian, moment = here.compute("Preconditioning", task(_sum, sums))[0]
     factor, _ = factor_with_jitter(hessian.copy, lam)
     del hessian
     start = solve_factored(factor, moment)

@@ -1,5 +1,6 @@
 """The array types that cross every layer."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -28,6 +29,10 @@ class Block(NamedTuple):
             return Block(*(part[which] for part in self))
         which = np.flatnonzero(which) if which.dtype == bool else which
         return Block(*(part.take(which, axis=0) for part in self))
+
+    def split(self, parts: int) -> list["Block"]:
+        bounds = even_bounds(self.size, parts)
+        return [self.take(slice(*pair)) for pair in itertools.pairwise(bounds)]
 
     def with_targets(self, y: Matrix) -> "Block":
         return self._replace(y=y)

@@ -59,9 +59,8 @@ def _finalists(problem: Problem, proposals: Proposals, judged: Judged) -> list[F
     if methods == ["average"] and len(problem.allowed) > 1:
         return [Finalist("average", best, "few enough rows for an exact fit")]
     if len(methods) == 1:
-        wider = [best.scaled(widths=1.5)] * (
-            methods == ["nystrom"] and problem.likelihood.free_widths
-        )
+        widen = methods == ["nystrom"] and problem.likelihood.free_widths
+        wider = [best.scaled(widths=1.5)] if widen else []
         return [
             Finalist(methods[0], each, "the settings allow no other") for each in (best, *wider)
         ]

@@ -85,7 +85,7 @@ class ByAveraging:
         rows = max(1, min(most, self.size // total, self.training.size // min(total, 2)))
         count = min(
             total,
-            max(2, min(32, AVERAGED_ROWS // (rows + self.unlabeled // total))),
+            max(2, min(128, AVERAGED_ROWS // (rows + self.unlabeled // total))),
             self.training.size // rows,
         )
         basis = (
@@ -106,4 +106,6 @@ class ByAveraging:
         loss = losses(guesses.mean(axis=0) - held.y, held.w)
         if count == 1:
             return loss
-        return loss - losses(guesses.std(axis=0, ddof=1), held.w) * (1 / count - 1 / total)
+        # Taken from a few wild fits, the correction can exceed the loss, and would reward them.
+        scatter = losses(guesses.std(axis=0, ddof=1), held.w)
+        return np.maximum(loss - scatter / count, 0) + scatter / total

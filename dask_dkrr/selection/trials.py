@@ -1,6 +1,5 @@
 """Running a real method on the rows that tuning holds in memory."""
 
-import itertools
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +9,7 @@ from ..execution.resources import Resources
 from ..execution.tasks import identity
 from ..methods import METHODS
 from ..methods.interface import Job, Source
-from ..numerics.arrays import Block, Matrix, Vector, even_bounds
+from ..numerics.arrays import Block, Matrix, Vector
 from ..numerics.kernels import Kernel
 from ..numerics.record import Record
 from ..storage.workspace import Workspace
@@ -68,8 +67,7 @@ class _InMemory(Workspace):
 
 def run_trial(job: Job, split: Split, method: str, kernel: Kernel, lam: float) -> Trial:
     block, resources = split.training, Resources.here()
-    pieces = itertools.pairwise(even_bounds(block.size, resources.threads))
-    sources = [(identity, (block.take(slice(*piece)),)) for piece in pieces]
+    sources = [(identity, (part,)) for part in block.split(resources.threads)]
     source = replace(job.data.rows, sources=sources, steps=())
     sample_rows = METHODS[method].sample_rows(job.sizes, job.design)
     (found,) = resources.compute("Tuning", survey(source, sample_rows, job.design.seed))
