@@ -91,9 +91,7 @@ def billion():
     verdict("peak memory, GB", peak.bytes / 1e9, at_most=2)
     nystrom = refit(model, method="nystrom", lam=NOISE**2 / some, n_basis=500)
     seconds, _ = timed(lambda: nystrom.fit(*piece), repeats=2)
-    print(
-        f"nystrom on {some:,} rows: {some / seconds / 1e6:.2f} million a second, {error(nystrom):.1e}"
-    )
+    print(f"nystrom on {some:,} rows: {some / seconds / 1e6:.2f} million/s, {error(nystrom):.1e}")
     if falkon_peer.AVAILABLE:
         queries = np.random.default_rng(1).random((10_000, 2))
         problem = (*piece, queries, function(queries))

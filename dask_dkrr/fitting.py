@@ -174,7 +174,9 @@ def _fit(job: Job, choice: Choice, tuned_on: bool) -> Fit:
             partial(METHODS[choice.method].fit, job, choice.kernel, choice.lam)
         )
     if tuned_on and choice.calibration:
-        return replace(fit, amplitude=choice.calibration[0], noise=choice.calibration[1])
+        return replace(
+            fit, amplitude=choice.calibration[0] / fit.model.noise, noise=choice.calibration[1]
+        )
     return fit
 
 

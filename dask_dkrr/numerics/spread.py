@@ -40,8 +40,7 @@ def likeliest_amplitude(kernel: Kernel, sample: Block, noise: float) -> Vector:
 def calibrate(residuals: Matrix, variance: Vector, noise: float) -> tuple[Vector, Vector]:
     """The amplitude at which 95% intervals cover 95% of ``residuals``, and the noise variance."""
     scores = np.abs(residuals) / np.sqrt(variance)[:, None]
-    rank = min(1.0, 0.95 * (1 + 1 / len(scores)))
-    amplitude = (np.quantile(scores, rank, axis=0) / 1.959964) ** 2
+    amplitude = (np.quantile(scores, 0.95, axis=0, method="median_unbiased") / 1.959964) ** 2
     return amplitude, noise * np.mean(residuals**2, axis=0) / variance.mean()
 
 

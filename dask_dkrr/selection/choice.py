@@ -21,7 +21,6 @@ from ..numerics.kernels import CallableKernel, Kernel, RadialKernel
 from ..numerics.spread import calibrate
 from . import holdout, sweep
 from .finals import Verdict, decide
-from .panels import judge
 from .problem import Problem
 from .proposals import propose
 from .request import Request
@@ -34,7 +33,10 @@ FEWEST_CALIBRATION_ROWS = 20
 
 @dataclass(frozen=True, eq=False)
 class Choice:
-    """``calibration`` is an amplitude and a noise variance; ``fit`` is there if tuning made it."""
+    """``fit`` is there if tuning made it.
+
+    ``calibration`` is the variance that the model's own noise stands for, and that of the data's.
+    """
 
     method: str
     kernel: Kernel
@@ -63,8 +65,10 @@ def choose(request: Request, methods: Sequence[str], features: Features, job: Jo
             request, methods, job, sample, widths, features.owners, partial(_map, pool)
         )
         proposals = propose(problem)
-        split = holdout.split(problem.sample, proposals.patches, proposals.metric, job.design.seed)
-        verdict = decide(problem, proposals, judge(problem, proposals, split), split)
+        split = holdout.split(
+            problem.sample, proposals.patches, proposals.metric, job.design.seed, proposals.diffuse
+        )
+        verdict = decide(problem, proposals, split)
 
     (method, estimate, reason), fit = verdict.winner, None
     kernel, lam = problem.in_own_units(estimate, method)
@@ -111,4 +115,6 @@ def _with_errors(choice: Choice, verdict: Verdict, target_spread: Vector) -> Cho
     amplitude, noise = calibrate(residuals, trial.variance, trial.noise)
     held_out = HeldOut(observed, observed - residuals, np.sqrt(trial.variance[:, None] * amplitude))
     trusted = verdict.representative and len(observed) >= FEWEST_CALIBRATION_ROWS
-    return replace(choice, held_out=held_out, calibration=(amplitude, noise) if trusted else None)
+    return replace(
+        choice, held_out=held_out, calibration=(amplitude * trial.noise, noise) if trusted else None
+    )

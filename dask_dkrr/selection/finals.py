@@ -11,7 +11,7 @@ from ..numerics.basis import Basis
 from . import judges
 from .holdout import Split
 from .judges import gain
-from .panels import Judged
+from .panels import Judged, judge
 from .problem import EXACT_ROWS, Problem
 from .proposals import Proposals
 from .trials import Trial, run_trial
@@ -37,12 +37,20 @@ class Verdict:
     representative: bool
 
 
-def decide(problem: Problem, proposals: Proposals, judged: Judged, split: Split) -> Verdict:
-    verdict = _contest(problem, _finalists(problem, proposals, judged), split)
+def decide(problem: Problem, proposals: Proposals, split: Split) -> Verdict:
+    validation = problem.request.validation
+    judged = judge(problem, proposals, split, validation)
+    finalists = _finalists(problem, proposals, judged)
+    if validation in ("blocks", "both"):  # quick judges see little of a gap, so keep a fallback
+        fallback = _finalists(problem, proposals, judge(problem, proposals, split, "random"))
+        finalists = [*fallback, *finalists]
+    verdict = _contest(problem, finalists, split)
     likelihood, held = problem.likelihood, verdict.trial.held.get("random")
     if held is None or held.size < FEWEST_TELLING_ROWS or not likelihood.free_noise:
         return verdict
-    if gain(verdict.trial.losses("random"), judges.losses(held.y, held.w)) > 0:
+    # An exact fit was tuned on the very rows that it leaves out, which flatters it.
+    margin = min(0.4, 2 * (len(problem.owners) + 2) / held.size) if problem.is_exact else 0
+    if gain(verdict.trial.losses("random"), judges.losses(held.y, held.w)) > margin:
         return verdict
     # With this much noise, only more rows than the sample had can move the fit off the intercept.
     flat = replace(judged.estimate, noise=max(10, problem.sample.size / 2))
@@ -96,11 +104,13 @@ def _contest(problem: Problem, finalists: list[Finalist], split: Split) -> Verdi
         trial = _trial(problem, finalist, split if dense else split.thinned())
         representative = dense or not problem.is_sampled or finalist.method == "average"
         verdicts.append(Verdict(finalist, trial, representative))
-    kind = "blocks" if problem.request.validation == "blocks" else "random"
-    first, last = verdicts[0], verdicts[-1]
-    if kind in split.held and gain(last.trial.losses(kind), first.trial.losses(kind)) > 0:
-        return last
-    return first
+    validation = problem.request.validation or "random"
+    kinds = [kind for kind in split.held if validation in (kind, "both")]
+    best = verdicts[0]
+    for rival in verdicts[1:]:
+        if sum(gain(rival.trial.losses(kind), best.trial.losses(kind)) for kind in kinds) > 0:
+            best = rival
+    return best
 
 
 def _trial(problem: Problem, finalist: Finalist, split: Split) -> Trial:

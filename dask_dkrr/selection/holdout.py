@@ -31,7 +31,9 @@ class Split:
         return replace(self, training=self.training.take(slice(self.uniform)))
 
 
-def split(sample: Block, patches: Block | None, widths: Vector, seed: int) -> Split:
+def split(
+    sample: Block, patches: Block | None, widths: Vector, seed: int, diffuse: bool = False
+) -> Split:
     """Split rows in standard units.
 
     With patches, random rows come from well inside them, where the data has its true density.
@@ -43,9 +45,8 @@ def split(sample: Block, patches: Block | None, widths: Vector, seed: int) -> Sp
     fractions = _fractions(rows, seed)
     in_region = _in_held_regions(rows.X / widths, sample.X / widths)
     eligible &= ~in_region
-    at_random = eligible & (
-        fractions < min(RANDOM_SHARE, MOST_RANDOM_ROWS / max(eligible.sum(), 1))
-    )
+    share = RANDOM_SHARE * (2.5 if diffuse else 1)  # a smooth fit hardly misses the rows
+    at_random = eligible & (fractions < min(share, MOST_RANDOM_ROWS / max(eligible.sum(), 1)))
     kept = ~(at_random | in_region)
     if not kept[: sample.size].any():
         return Split(rows, {}, sample.size)

@@ -68,10 +68,12 @@ def patch_cores(rows: Block, sample: Block, widths: Vector) -> Indices:
     return core
 
 
-def closest_pair_variance(sample: Block, widths: Vector) -> float:
-    """Half the mean squared difference between the closest pairs of rows: noise, at most."""
+def closest_pairs(sample: Block, widths: Vector) -> tuple[float, float]:
+    """The noise variance that the closest pairs of rows imply, and the rows' usual spacing."""
     Z = sample.X / widths
-    distances, found = nearest(search_tree(Z), Z[: 2**14], 2)
+    queries = Z[: 2**14 if Z.shape[1] <= 4 else 2**11]
+    distances, found = nearest(search_tree(Z), queries, 2, local_threads())
     closest = np.argsort(distances[:, 1], kind="stable")[:CLOSE_PAIRS]
     a, b = sample.take(found[closest, 0]), sample.take(found[closest, 1])
-    return float(np.mean((a.y - b.y) ** 2 / (1 / a.w + 1 / b.w)[:, None]))
+    variance = np.mean((a.y - b.y) ** 2 / (1 / a.w + 1 / b.w)[:, None])
+    return float(variance), float(np.median(distances[:, 1]))

@@ -30,8 +30,8 @@ class Judged(NamedTuple):
     gain: float
 
 
-def judge(problem: Problem, proposals: Proposals, split: Split) -> Judged:
-    validation, candidates = problem.request.validation, proposals.candidates
+def judge(problem: Problem, proposals: Proposals, split: Split, validation: str | None) -> Judged:
+    candidates = proposals.candidates
     kinds = [kind for kind in split.held if validation in (kind, "both")] or [*split.held][:1]
     unusual = not problem.is_plain or callable(problem.request.kernel)
     if unusual or problem.partitions > 1:

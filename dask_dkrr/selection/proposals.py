@@ -16,6 +16,7 @@ from .widths import Estimate
 
 NEIGHBOURHOODS, NEIGHBOURHOOD_ROWS = 40, 100
 WHOLE_ROWS = 400  # up to here, the likelihood is that of all rows
+MOST_DETAIL_COORDINATES = 6
 DIFFUSE = 0.25  # effective parameters for each row, below which noise hides the local detail
 # Rougher kernels need larger widths to reach as far: each one's, as a multiple of its start's.
 STRETCH = {"matern12": 2.0, "matern32": 1.0, "matern52": 0.75, "gaussian": 0.9}
@@ -53,13 +54,14 @@ def propose(problem: Problem) -> Proposals:
     # Rows from all over give rough widths, and those say which rows are near each other.
     guess = problem.likelihood.maximise(problem.start, neighbourhoods.at_random(rows, 4, 200), 12)
     fitted = _zoom_in(problem, guess, rows, rows.X)
-    if "cells" in problem.methods and problem.is_sampled and _may_hide_detail(fitted, rows):
-        widths, thinning = problem.own_widths(fitted.estimate), problem.size / problem.raw.size
-        anchors, job = neighbourhoods.patch_anchors(problem.raw, widths, thinning), problem.job
-        work = patches(job.data.rows, anchors)
-        found = job.workspace.of(anchors).reduce("Sampling detail", work, job.resources)
-        dense, centres = problem.scales(found), problem.sample.X[: len(anchors.points)]
-        fitted = _zoom_in(problem, fitted.estimate, without_copies(dense), centres)
+    finer = fitted.estimate if fitted.local is None else _hidden_detail(problem, fitted.estimate)
+    if finer is not None and "cells" in problem.methods and problem.is_sampled:
+        dense = _dense_rows(problem, finer)
+        anchors = problem.sample.X[: neighbourhoods.PATCHES]
+        fitted = _zoom_in(problem, finer, without_copies(dense), anchors)
+    elif finer is not None and fitted.local is not None:
+        again = _zoom_in(problem, finer, rows, rows.X)
+        fitted = again if again.local is None else fitted
     candidates = _for_each_kernel(problem, fitted)
     if problem.methods == ["fourier"]:
         candidates = _affordable(problem, candidates)
@@ -69,7 +71,9 @@ def propose(problem: Problem) -> Proposals:
 def _zoom_in(problem: Problem, guess: Estimate, rows: Block, anchors: Matrix) -> _Fitted:
     maximise = problem.likelihood.maximise
     if rows.size <= WHOLE_ROWS:
-        return _Fitted(maximise(guess, [rows], steps=40), [rows])
+        # Few rows leave room for several optima, so a short range is tried too.
+        starts = [guess, *[problem.start.scaled(widths=0.05)] * problem.likelihood.free_widths]
+        return _Fitted(min((maximise(start, [rows], 30) for start in starts), key=_loss), [rows])
     count = min(NEIGHBOURHOODS, 2 * rows.size // NEIGHBOURHOOD_ROWS)
     near = neighbourhoods.around(
         rows, anchors[: 4 * count], guess.kernel.widths, NEIGHBOURHOOD_ROWS
@@ -84,12 +88,26 @@ def _zoom_in(problem: Problem, guess: Estimate, rows: Block, anchors: Matrix) ->
     return _Fitted(maximise(start, wide, steps=20), wide, local)
 
 
-def _may_hide_detail(fitted: _Fitted, rows: Block) -> bool:
-    """False if what looks like noise in the sample still does between its closest rows."""
-    if fitted.local is None:
-        return True
-    noise = fitted.estimate.noise * fitted.estimate.amplitude
-    return neighbourhoods.closest_pair_variance(rows, fitted.estimate.kernel.widths) < 0.75 * noise
+def _hidden_detail(problem: Problem, smooth: Estimate) -> Estimate | None:
+    """A start at short range, if what ``smooth`` takes for noise is gone between close rows."""
+    # The smooth estimate may have dismissed a feature that only the detail depends on.
+    metrics = [problem.start.kernel.widths] * (len(problem.owners) <= MOST_DETAIL_COORDINATES)
+    metrics += [smooth.kernel.widths] * problem.is_sampled
+    for metric in metrics:
+        variance, spacing = neighbourhoods.closest_pairs(problem.visible, metric)
+        if variance < 0.75 * smooth.noise * smooth.amplitude:
+            widths = 2 * spacing * metric if problem.likelihood.free_widths and spacing else metric
+            return replace(problem.start, kernel=replace(smooth.kernel, widths=widths))
+    return None
+
+
+def _dense_rows(problem: Problem, guess: Estimate) -> Block:
+    """Patches of all the rows, which takes a pass."""
+    widths, thinning = problem.own_widths(guess), problem.size / problem.raw.size
+    anchors, job = neighbourhoods.patch_anchors(problem.raw, widths, thinning), problem.job
+    work = patches(job.data.rows, anchors)
+    found = job.workspace.of(anchors).reduce("Sampling detail", work, job.resources)
+    return problem.scales(found)
 
 
 def _for_each_kernel(problem: Problem, fitted: _Fitted) -> list[Estimate]:
