@@ -28,7 +28,7 @@ def slowly(block):
 
 def main():
     slurm = runpy.run_path(str(Path(__file__).parents[1] / "tests" / "slurm.py"))
-    logging.basicConfig(format="%(asctime)s %(message)s")
+    logging.getLogger("dask_dkrr").addHandler(logging.StreamHandler())
     logging.getLogger("dask_dkrr").setLevel(logging.INFO)
     X = da.random.default_rng(0).random((BLOCKS * BLOCK_ROWS, 3), chunks=(BLOCK_ROWS, 3))
     y, probes = np.sin(6 * X[:, 0]) * X[:, 1], X[:100].compute()

@@ -44,6 +44,8 @@ class MethodPlan:
     refusal: str | None
 
     def described(self) -> dict[str, str]:
+        if self.refusal:
+            return {"refused": self.refusal}
         return {
             "partitions": f"{self.partitions:,}",
             "passes": str(self.passes),
@@ -52,7 +54,7 @@ class MethodPlan:
             "model size": format_bytes(self.model_size),
             "prediction cost": f"{self.prediction_cost:,} kernel entries a row",
             "decided at fit": ", ".join(self.decided_at_fit) or "nothing",
-        } | ({"refused": self.refusal} if self.refusal else {})
+        }
 
 
 @dataclass(frozen=True, repr=False)

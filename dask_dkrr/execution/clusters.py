@@ -149,28 +149,33 @@ class _Jobs:
     """Keeps up the number of workers, which dask-jobqueue's ``scale`` does not."""
 
     def __init__(self, cluster: Any, workers: int) -> None:
-        self._cluster, self._workers = cluster, workers
+        self._cluster = cluster
         self._last_seen: dict[str, float] = {}
         self._grace = parse_timedelta(dask.config.get("distributed.deploy.lost-worker-timeout"))
-        self._submit()
+        self._scale([], n=workers)
 
     def replace_lost(self) -> None:
-        now = time.monotonic()
+        now, jobs = time.monotonic(), set(self._cluster.worker_spec)
         names = {str(worker.name) for worker in list(self._cluster.scheduler.workers.values())}
         names |= {name.rpartition("-")[0] for name in names}  # a job may hold several workers
-        self._last_seen |= dict.fromkeys(names & set(self._cluster.worker_spec), now)
-        if lost := [job for job, seen in self._last_seen.items() if now - seen > self._grace]:
-            logger.info("Replacing %d worker jobs", len(lost))
-            self._cluster.sync(self._cluster.scale_down, lost)
-            self._submit()
-            self._last_seen = {job: t for job, t in self._last_seen.items() if job not in lost}
+        self._last_seen |= dict.fromkeys(names & jobs, now)
+        lost = [job for job in jobs if now - self._last_seen.get(job, now) > self._grace]
+        if not lost:
+            return
+        logger.info("Replacing %d worker jobs", len(lost))
+        try:
+            self._scale(lost, jobs=len(jobs) + len(lost))
+        except remote.ClusterError as error:
+            logger.warning("%s", error)
+            self._last_seen |= dict.fromkeys(set(self._cluster.worker_spec) - jobs, now)  # retry
 
-    def _submit(self) -> None:
-        async def submit() -> None:  # in the cluster's own loop, so that a refusal comes back here
-            self._cluster.scale(self._workers)
-            await self._cluster
+    def _scale(self, lost: list[str], **size: int) -> None:
+        async def scale() -> None:  # in the cluster's own loop, so that a refusal comes back here
+            # New jobs come first and so get new names: Dask cancels a job that has a lost one's.
+            self._cluster.scale(**size)
+            await self._cluster.scale_down(lost)
 
         try:
-            self._cluster.sync(submit)
+            self._cluster.sync(scale)
         except (RuntimeError, OSError) as error:
             raise remote.ClusterError(f"The worker jobs could not be submitted. {error}") from error

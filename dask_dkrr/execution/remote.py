@@ -43,6 +43,12 @@ def await_workers(client: Any) -> list[dict[str, Any]]:
     return list(workers.values())
 
 
+def send(submit: Callable[[list[Any]], Any], lazy: Sequence[Any]) -> Any:
+    """Rows and models travel in the graph on purpose: what is scattered dies with its worker."""
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 GB"}):
+        return submit(list(lazy))
+
+
 def gather(client: Any, lazy: Sequence[Any], label: str) -> tuple[Any, ...]:
     with _submitted(client, lazy) as futures:
         progress.follow(futures, label)
@@ -70,7 +76,7 @@ def _submitted(client: Any, lazy: Sequence[Any]) -> Iterator[list[Any]]:
     """Futures that end, one way or another, and do not outlive a failure."""
     from distributed import KilledWorker
 
-    futures = client.compute(list(lazy))
+    futures = send(client.compute, lazy)
     watch = _Watch(client, futures)
     try:
         with repeating(watch.check, POLL_SECONDS):

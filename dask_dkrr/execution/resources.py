@@ -106,7 +106,7 @@ class Resources:
     def persist(self, label: str, *lazy: Any) -> Sequence[Any]:
         """Compute, and keep the results where tasks can use them."""
         if self.remote:
-            return current_client().persist(flattened(lazy))
+            return remote.send(current_client().persist, flattened(lazy))
         return self.compute(label, *lazy)
 
 

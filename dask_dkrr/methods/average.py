@@ -251,6 +251,7 @@ def _bias_warnings(job: Job, kernel: Kernel, lam: float, partitions: int) -> tup
     message = (
         f"Partitions of {rows:,} rows are too small for this kernel, whose effective dimension is "
         f"at least {needed / ROWS_PER_DIMENSION:,.0f}: averaging cannot remove their bias. Use "
-        f'{remedy}; a larger sigma or lam; or method="nystrom" or "cells".'
+        f"{remedy}; a larger sigma or lam; or, without partitions, p and unlabeled, "
+        'method="nystrom" or "cells".'
     )
     return (SmallPartitionsWarning(message),)

@@ -89,11 +89,13 @@ class Workspace:
 
         Until :meth:`resume`, a ``workdir`` then keeps tasks for this run, as workers may be lost.
         """
+        remote = current_client() is not None
         if self.durable:
             folders.require_writable(self._root)
-        if current_client():
-            folder = self._open()
-            self._checkpoints = Checkpoints(self._root, folder) if self.durable else None
+        if self.durable or remote:
+            self._open()
+        if self.durable and remote:
+            self._checkpoints = Checkpoints(self._root, self._scratch)
 
     def resume(self, *identity: Any, kernel: Callable[..., Any] | None = None) -> None:
         """From now on, share checkpoints with every run that has this identity."""

@@ -13,7 +13,7 @@ from dask_dkrr import DKRR, connect, resumable
 
 
 def main(data, target):
-    logging.basicConfig(format="%(asctime)s %(message)s")
+    logging.getLogger("dask_dkrr").addHandler(logging.StreamHandler())
     logging.getLogger("dask_dkrr").setLevel(logging.INFO)
     values = xr.open_zarr(data, consolidated=False)[target]
     workers = int(os.environ.get("WORKERS", 8))
