@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 import xarray as xr
 
 from .columns import column_values, unmasked
@@ -36,7 +37,7 @@ class Grid:
 def is_xarray(X: Any) -> bool:
     if isinstance(X, xr.Dataset | xr.DataArray | xr.Coordinates):
         return True
-    if not isinstance(X, Mapping):
+    if not isinstance(X, Mapping) or scipy.sparse.issparse(X):
         return False
     is_point = not any(isinstance(item, Sized) and not isinstance(item, str) for item in X.values())
     return is_point or any(isinstance(item, xr.DataArray) for item in X.values())
