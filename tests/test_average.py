@@ -199,3 +199,30 @@ def test_a_tuned_average_comes_near_the_noise(more):
     model = DKRR("average", **settings).fit(X[:2200], y[:2200], unlabeled=unlabeled)
     assert np.sqrt(np.mean((model.predict(X[2200:]) - y[2200:]) ** 2)) < 0.115
     assert model.noise_ == pytest.approx(0.1, rel=0.25)
+
+
+def noisy_surface(rows):
+    rng = np.random.default_rng(0)
+    X = rng.random((rows, 2))
+    truth = np.sin(6 * X[:, 0]) * X[:, 1]
+    return X, truth + 0.1 * rng.normal(size=rows), truth
+
+
+@pytest.mark.parametrize(
+    ("labelled", "unlabeled", "partitions", "least"), [(3000, 0, 100, 0.99), (800, 2000, 200, 0.9)]
+)
+def test_tuning_copes_with_tiny_partitions(labelled, unlabeled, partitions, least):
+    X, y, truth = noisy_surface(3500)
+    extra = X[labelled : labelled + unlabeled]
+    model = DKRR(partitions=partitions).fit(X[:labelled], y[:labelled], unlabeled=extra)
+    assert model.score(X[3000:], truth[3000:]) > least
+
+
+@pytest.mark.parametrize("method", ["average", "nystrom"])
+def test_lam_is_tuned_for_a_callable_kernel(method):
+    def kernel(A, B):
+        return oracle.kernel_matrix(A, B, "gaussian", 0.45)
+
+    X, y, truth = noisy_surface(1000)
+    model = DKRR(method, kernel=kernel).fit(X[:600], y[:600])
+    assert model.score(X[600:], truth[600:]) > 0.98
