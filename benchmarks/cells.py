@@ -24,7 +24,7 @@ def against_falkon(name):
     if not falkon_peer.AVAILABLE:
         print("Falkon is not importable, so it was left out.")
         return
-    paths = falkon_peer.race(name, problem, model, 10_000, iterations=12)
+    paths = falkon_peer.race(name, problem, model, 10_000, iterations=10)
     falkon_peer.compare(name, paths, seconds, error, target=50)
 
 

@@ -77,7 +77,7 @@ def cell_shape(kernel: RadialKernel, sample: Matrix, rows: int) -> CellShape:
             6,
             14,
             480,
-            6e10 if kernel.formula.smoothness > 2 else 1.5e10,
+            6e10 if kernel.formula.smoothness > 2 else 1.1e10,
         )
     size = np.clip(math.sqrt(3 * flops / (overlap * rows)), fewest, LARGEST_SHAPE.most_rows // 2)
     return CellShape(int(size) // overlap, overlap, blend)

@@ -92,7 +92,7 @@ def grouped(labels: Indices, count: int) -> tuple[Indices, Indices]:
     return np.argsort(small, kind="stable"), bounds
 
 
-def _compact_groups(X: Matrix, count: int) -> Indices:
+def compact_groups(X: Matrix, count: int) -> Indices:
     """Labels for equal groups of nearby rows: runs in the order of a k-d tree."""
     order = cKDTree(X, leafsize=max(1, len(X) // count // 4), compact_nodes=False).indices
     labels = np.empty(len(X), np.intp)
@@ -110,7 +110,7 @@ def _place_centres(X: Matrix, count: int, seed: int, threads: int) -> Matrix:
     """A few rounds of k-means on a sample, from a start that follows the rows' density."""
     size = min(len(X), LLOYD_ROWS_PER_CENTRE * count)
     sample = X[np.sort(np.random.default_rng(seed).choice(len(X), size, replace=False))]
-    centres = _means(sample, _compact_groups(sample, count))
+    centres = _means(sample, compact_groups(sample, count))
     for _ in range(LLOYD_ROUNDS):
         centres = _means(sample, nearest(search_tree(centres), sample, 1, threads)[1][:, 0])
     return centres
@@ -124,7 +124,7 @@ def _split_full_cells(
     for cell in np.flatnonzero(np.diff(bounds) > shape.most_rows):
         rows = order[bounds[cell] : bounds[cell + 1]]
         parts = len(rows) // shape.rows_per_centre
-        homes[rows] = count + _compact_groups(X[rows], parts)
+        homes[rows] = count + compact_groups(X[rows], parts)
         count += parts
     homes = np.unique(homes, return_inverse=True)[1]
     return _means(X, homes), homes

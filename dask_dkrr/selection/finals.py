@@ -18,6 +18,7 @@ from .trials import Trial, run_trial
 from .widths import Estimate
 
 FEWEST_LANDMARK_ROWS = 20_000  # with fewer, cells are large enough to average the noise away
+MOST_STAND_INS = 2**16  # for unlabelled rows, in a trial
 DETAIL_GAIN = 0.01  # what fits to neighbours must gain over the likeliest estimate to count
 FEWEST_TELLING_ROWS = 10
 
@@ -114,15 +115,17 @@ def _contest(problem: Problem, finalists: list[Finalist], split: Split) -> Verdi
 
 
 def _trial(problem: Problem, finalist: Finalist, split: Split) -> Trial:
-    (method, estimate, _), job = finalist, problem.job
+    (method, estimate, _), job, unlabeled = finalist, problem.job, 0
     if method == "average":  # a few partitions of the real size, with the real lam
         rows = min(math.ceil(problem.size / problem.partitions), 2 * EXACT_ROWS)
         split = replace(split, training=split.training.take(slice(4 * EXACT_ROWS)))
         partitions = min(problem.partitions, math.ceil(split.training.size / rows))
         job = replace(job, design=replace(job.design, partitions=partitions))
+        each = min(job.sizes.unlabeled // problem.partitions, EXACT_ROWS)
+        unlabeled = min(partitions * each, MOST_STAND_INS)
     lam = estimate.noise / (problem.size if problem.partitions > 1 else split.training.w.sum())
     lam = max(lam, fourier.LEAST_LAM) if method == "fourier" else lam
-    trial = run_trial(job, split, method, estimate.kernel, lam)
+    trial = run_trial(job, split, method, estimate.kernel, lam, unlabeled)
     if problem.is_exact:
         return trial.left_one_out(estimate.kernel, estimate.noise, problem.visible)
     return trial

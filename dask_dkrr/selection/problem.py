@@ -100,7 +100,11 @@ class Problem:
         kernel, lam = self.request.kernel, self.request.lam
         noise = 0.05 if lam is None else lam / self._lam_per_noise
         if callable(kernel):
-            return Estimate(CallableKernel(kernel), noise)  # type: ignore[arg-type]
+            function = CallableKernel(kernel)
+            size = function.diagonal(self.sample.X[:FEWEST_VISIBLE_ROWS]).mean()
+            if lam is None and size > 0:  # unlike a built-in kernel's, its size need not be 1
+                noise *= size ** (self.job.design.p / 2)
+            return Estimate(function, noise)  # type: ignore[arg-type]
         usual = np.full(len(self.owners), math.sqrt(self.owners.max() + 1))
         widths = usual if self.widths is None else self.widths / self.scales.spread
         return Estimate(RadialKernel(kernel or "matern32", widths), noise)

@@ -119,7 +119,7 @@ def _for_each_kernel(problem: Problem, fitted: _Fitted) -> list[Estimate]:
             start = by_name["matern52"] if name == "gaussian" else fitted.estimate
             stretch = STRETCH.get(name, 1) if problem.likelihood.free_widths else 1
             start = replace(start, kernel=RadialKernel(name, start.kernel.widths * stretch))
-            steps = 14 if fitted.local is None else 6
+            steps = 10 if fitted.local is None else 6
             by_name[name] = problem.likelihood.maximise(start, fitted.neighbourhoods, steps)
         found = sorted(by_name.values(), key=_loss)
     is_local = len(fitted.neighbourhoods) > 1 and fitted.local is None

@@ -1,16 +1,18 @@
 """Running a real method on the rows that tuning holds in memory."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..data.survey import survey
 from ..execution.resources import Resources
-from ..execution.tasks import identity
+from ..execution.tasks import identity, task
 from ..methods import METHODS
 from ..methods.interface import Job, Source
 from ..numerics.arrays import Block, Matrix, Vector
-from ..numerics.kernels import Kernel
+from ..numerics.centres import compact_groups
+from ..numerics.kernels import Kernel, RadialKernel
 from ..numerics.record import Record
 from ..storage.workspace import Workspace
 from .holdout import Split
@@ -65,15 +67,41 @@ class _InMemory(Workspace):
         return False
 
 
-def run_trial(job: Job, split: Split, method: str, kernel: Kernel, lam: float) -> Trial:
-    block, resources = split.training, Resources.here()
-    sources = [(identity, (part,)) for part in block.split(resources.threads)]
-    source = replace(job.data.rows, sources=sources, steps=())
-    sample_rows = METHODS[method].sample_rows(job.sizes, job.design)
-    (found,) = resources.compute("Tuning", survey(source, sample_rows, job.design.seed))
-    sizes = replace(job.sizes, rows=block.size, shuffled=False, unlabeled=0)
-    small = Job(Source(source, found), sizes, job.design, _InMemory(None, 0), resources)
+def run_trial(
+    job: Job, split: Split, method: str, kernel: Kernel, lam: float, unlabeled: int = 0
+) -> Trial:
+    """Training rows, repeated as needed, stand in for this many ``unlabeled`` ones."""
+    training, resources = split.training, Resources.here()
+
+    def source(block: Block, sample_rows: int) -> Source:
+        sources = [(identity, (part,)) for part in block.split(resources.threads)]
+        rows = replace(job.data.rows, sources=sources, steps=())
+        return Source(
+            rows, *resources.compute("Tuning", survey(rows, sample_rows, job.design.seed))
+        )
+
+    data = source(training, METHODS[method].sample_rows(job.sizes, job.design))
+    order = np.arange(unlabeled)
+    stand_ins = training.take(order % training.size)._replace(position=order)
+    extra = source(stand_ins, 0) if unlabeled else None
+    sizes = replace(job.sizes, rows=training.size, shuffled=False, unlabeled=unlabeled)
+    small = Job(data, sizes, job.design, _InMemory(None, 0), resources, extra)
     model = METHODS[method].fit(small, kernel, lam).model
-    residuals = {kind: held.y - model.predict(held.X) for kind, held in split.held.items()}
-    variance = model.variance(split.held["random"].X) if "random" in split.held else None
+    residuals = {
+        kind: held.y - _in_parallel(model.predict, held.X, kernel, resources)
+        for kind, held in split.held.items()
+    }
+    probes = split.held.get("random")
+    variance = probes and _in_parallel(model.variance, probes.X, kernel, resources)
     return Trial(split.held, residuals, variance, model.noise)
+
+
+def _in_parallel(
+    function: Callable[[Matrix], Matrix], X: Matrix, kernel: Kernel, resources: Resources
+) -> Matrix:
+    """Each thread takes nearby rows, as those share their local fits."""
+    parts = min(resources.threads, len(X))
+    labels = compact_groups(X / kernel.widths if isinstance(kernel, RadialKernel) else X, parts)
+    pieces = [task(function, X[labels == part]) for part in range(parts)]
+    values = np.concatenate(resources.compute("Tuning", *pieces))
+    return values[np.argsort(np.argsort(labels, kind="stable"))]
