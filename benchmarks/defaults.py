@@ -61,14 +61,14 @@ def _no_worse_than_boosting(problems):
 
 def seen():
     """Further data sets that were looked at while the tuning rules were being worked out."""
-    names = ("baja", "diamonds", "texas_housing", "doctor_visits", "affairs", "friedman", "skewed")
+    names = ("baja", "diamonds", "texas_housing", "doctor_visits", "affairs", "friedman", "skewed", "digits")
     problems = {name: getattr(datasets, name) for name in names}
     _no_worse_than_boosting(problems | {"keggundirected": lambda: uci("keggundirected")})
 
 
 def unseen():
     """Data sets that had no part in that."""
-    names = ("salinity", "winds", "latent_heat", "carbon_dioxide", "prices", "digits", "regimes")
+    names = ("salinity", "winds", "latent_heat", "carbon_dioxide", "prices", "regimes")
     _no_worse_than_boosting({name: getattr(datasets, name) for name in names})
 
 

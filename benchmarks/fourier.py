@@ -80,6 +80,18 @@ def floor():
             )
 
 
+def matern():
+    """The largest difference from the exact fit, inside the rows' box and around it."""
+    rng = np.random.default_rng(0)
+    for kernel, dimensions in {"matern12": [1], "matern32": [1, 2], "matern52": [1, 2, 3]}.items():
+        for d in dimensions:
+            X, queries = rng.random((1500, d)), rng.uniform(-1, 2, (20_000, d))
+            y = np.sin(6 * X.sum(axis=1)) + 0.1 * rng.normal(size=len(X))
+            settings = {"kernel": kernel, "sigma": 0.3 if d < 3 else 1, "lam": 1e-4}
+            guesses = [DKRR(m, **settings).fit(X, y).predict(queries) for m in ("fourier", "average")]
+            print(f"{kernel} in {d} dimensions: {np.ptp(guesses, axis=0).max() / y.std():.1e}")
+
+
 def billion():
     rows, some = 10**9, 500_000
     with store(rows) as (X, y):
@@ -111,4 +123,4 @@ def tuning():
 
 
 if __name__ == "__main__":
-    run(floor, tuning, billion)
+    run(floor, matern, tuning, billion)

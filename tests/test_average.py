@@ -219,9 +219,10 @@ def test_tuning_copes_with_tiny_partitions(labelled, unlabeled, partitions, leas
 
 
 @pytest.mark.parametrize("method", ["average", "nystrom"])
-def test_lam_is_tuned_for_a_callable_kernel(method):
+@pytest.mark.parametrize("amplitude", [1e-9, 1, 1e9])
+def test_lam_is_tuned_for_a_callable_kernel_of_any_size(method, amplitude):
     def kernel(A, B):
-        return oracle.kernel_matrix(A, B, "gaussian", 0.45)
+        return amplitude * oracle.kernel_matrix(A, B, "gaussian", 0.45)
 
     X, y, truth = noisy_surface(1000)
     model = DKRR(method, kernel=kernel).fit(X[:600], y[:600])
