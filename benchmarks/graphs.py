@@ -38,7 +38,7 @@ class Graph(NamedTuple):
     label: str
     tasks: int
     nbytes: int
-    seconds: float  # since the stage before: all that the client does, its arithmetic included
+    seconds: float  # of the client's CPU since the stage before, its arithmetic included
 
 
 class LastStageError(Exception):
@@ -50,7 +50,7 @@ class Recorder(Resources):
     """Does with each graph what a client does before sending it."""
 
     graphs: list = field(default_factory=list)
-    times: list = field(default_factory=lambda: [time.perf_counter()])
+    times: list = field(default_factory=lambda: [time.process_time()])
 
     def persist(self, label, *lazy):
         return lazy
@@ -58,7 +58,7 @@ class Recorder(Resources):
     def compute(self, label, work, lone=False):
         tasks = dict(collections_to_expr(flattened([work])).optimize().__dask_graph__())
         nbytes = len(cloudpickle.dumps(tasks))
-        self.times.append(time.perf_counter())
+        self.times.append(time.process_time())
         self.graphs.append(Graph(label, len(tasks), nbytes, self.times[-1] - self.times[-2]))
         if label == "Routing rows":
             return (routed(work),)
@@ -100,7 +100,7 @@ def graphs(method, workdir, **settings):
     sample_size = METHODS[method].sample_rows(sizes, design)
     cluster.compute("Surveying", survey(rows, sample_size, 0))
     data = Source(rows, imagined_survey(sample_size, len(rows.sources)))
-    cluster.times.append(time.perf_counter())
+    cluster.times.append(time.process_time())
     with Workspace(workdir, MEMORY) as workspace, suppress(LastStageError):
         METHODS[method].fit(Job(data, sizes, design, workspace, cluster), KERNEL, LAM)
     return cluster.graphs, METHODS[method].cost(sizes, design, cluster.memory_per_task)

@@ -15,8 +15,8 @@ from dask_dkrr import DKRR
 SMOOTH = {"kernel": "gaussian", "sigma": 0.15, "lam": 1e-7}
 ROUGH = {"kernel": "matern32", "sigma": 0.3, "lam": 1e-7}
 CASES = {  # rows and settings
-    "average": (400_000, {"partitions": 250, **SMOOTH}),
-    "nystrom": (2_000_000, {"n_basis": 2000, **ROUGH}),
+    "average": (320_000, {"partitions": 200, **SMOOTH}),
+    "nystrom": (1_200_000, {"n_basis": 2000, **ROUGH}),
     "cells": (1_200_000, ROUGH),
     "fourier": (6_000_000, SMOOTH),
 }

@@ -13,7 +13,7 @@ from dask_dkrr import DKRR, connect, resumable
 from dask_dkrr.methods import METHODS
 
 ROWS = 1_600_000
-SMALL = {"average": {"partitions": 4000}, "nystrom": {"n_basis": 1000}}
+SMALL = {"average": {"partitions": 2000}, "nystrom": {"n_basis": 1000}}
 
 
 def counters(client):

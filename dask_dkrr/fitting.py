@@ -130,8 +130,7 @@ def _scan(
     """Survey each table, with a sample of the given size, and take up any earlier run's work."""
     design = request.design
     if workspace.durable:
-        pieces = resources.balanced(FEWEST_CHECKPOINTS)
-        resources = replace(resources, pieces=pieces)
+        resources = replace(resources, fewest_tasks=FEWEST_CHECKPOINTS)
     scans = []
     for number, (table, size) in enumerate(tables):
         whole_chunks = not number and (design.partitions == "chunks" or table.shuffled)
@@ -147,7 +146,8 @@ def _scan(
         rows = scans[0].survey.sample.X[:KERNEL_PROBES]
         identity.append(CallableKernel(kernel).matrix(rows, rows, np.float32))
     workspace.resume(*identity, *(scan.identity for scan in scans), kernel=kernel)
-    resources = replace(resources, pieces=workspace.of("pieces").once(lambda: resources.grain))
+    first_grain = workspace.of("grain").once(lambda: resources.grain)
+    resources = replace(resources, planned_slots=first_grain)
     resumed = (scan.resumed(features, workspace.of(n), resources) for n, scan in enumerate(scans))
     return list(resumed), resources
 

@@ -56,7 +56,7 @@ class Scan:
         From here on, a block that is not as the survey found it is an error.
         """
         table, rows = self.rows.table, self.rows
-        largest = block_rows(table.size, table.row_bytes, replace(resources, pieces=1))
+        largest = block_rows(table.size, table.row_bytes, replace(resources, planned_slots=1))
         room = workspace.of("blocks", round(math.log2(largest)))
         chunks, found = room.once(lambda: (self.chunks, self.survey))
         if chunks != self.chunks:

@@ -34,7 +34,8 @@ class Resources:
     memory: int
     remote: bool = False
     scheduler: str | None = None  # instead of the user's
-    pieces: int = 0  # what work is cut into, at least; by default one for each slot
+    planned_slots: int = 0  # for which work is cut up, if not those that there are now
+    fewest_tasks: int = 1
 
     @classmethod
     def detect(cls, memory: int | None = None) -> "Resources":
@@ -47,7 +48,7 @@ class Resources:
         if client:
             threads = max(worker["nthreads"] for worker in workers)
             expected = max(len(workers), dask.config.get("dkrr.workers", 0))  # some may be queued
-            return cls(len(workers), threads, memory, remote=True, pieces=expected * threads)
+            return cls(len(workers), threads, memory, True, planned_slots=expected * threads)
         return cls(1, local_threads(), memory)
 
     @classmethod
@@ -63,7 +64,7 @@ class Resources:
     @property
     def grain(self) -> int:
         """Work is cut into a multiple of this many tasks."""
-        return min(self.pieces or self.slots, MOST_PIECES)
+        return min(self.planned_slots or self.slots, MOST_PIECES)
 
     @property
     def memory_per_task(self) -> float:
@@ -75,7 +76,7 @@ class Resources:
 
     def balanced(self, tasks: float) -> int:
         """At least this many tasks, and a number that leaves no thread idle at the end."""
-        return self.grain * math.ceil(max(tasks, 1) / self.grain)
+        return self.grain * math.ceil(max(tasks, self.fewest_tasks) / self.grain)
 
     def narrowed(self, task_bytes: float) -> "Resources":
         """Fewer local threads, if that is what it takes to make room for tasks of this size."""
