@@ -95,7 +95,9 @@ settings = _together(
         "--sphere": _takes(_sphere, "LON,LAT", "Longitude and latitude in degrees, or 'none'."),
         "--period": _takes(value, "NAME=SIZE", "Cycles: angle=360, or 'time=1 year'."),
         "--validation": _takes(str, "NAME", "What tuning minimises: random, blocks or both."),
-        "--workdir": _takes(str, "PATH", "A folder that all workers see, for scratch."),
+        "--workdir": _takes(
+            str, "PATH", "A folder that all workers see. A rerun continues from it."
+        ),
         "--memory": _takes(value, "SIZE", "The working memory of each worker, such as 2GB."),
         "--random-state": _takes(int, "N", "The seed."),
     },

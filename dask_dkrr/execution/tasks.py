@@ -18,7 +18,7 @@ def task(function: Callable[..., Any], *arguments: Any, name: str = "") -> Delay
     All others are passed as they are: Dask neither hashes nor searches them.
     """
     key = unique_key(name or label(function))
-    dependencies: list[Delayed] = []
+    dependencies: list[Any] = []
 
     def node(value: Any) -> Any:
         if isinstance(value, Delayed):
