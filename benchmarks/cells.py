@@ -24,7 +24,8 @@ def against_falkon(name):
     if not falkon_peer.AVAILABLE:
         print("Falkon is not importable, so it was left out.")
         return
-    paths = falkon_peer.race(name, problem, model, 10_000, iterations=10)
+    # Its iteration stalls at the tiny lam that suits exact local fits.
+    paths = falkon_peer.race(name, problem, model, 10_000, 20, storing=[True], least_lam=1e-7)
     falkon_peer.compare(name, paths, seconds, error, target=50)
 
 

@@ -61,7 +61,16 @@ def _no_worse_than_boosting(problems):
 
 def seen():
     """Further data sets that were looked at while the tuning rules were being worked out."""
-    names = ("baja", "diamonds", "texas_housing", "doctor_visits", "affairs", "friedman", "skewed", "digits")
+    names = (
+        "baja",
+        "diamonds",
+        "texas_housing",
+        "doctor_visits",
+        "affairs",
+        "friedman",
+        "skewed",
+        "digits",
+    )
     problems = {name: getattr(datasets, name) for name in names}
     _no_worse_than_boosting(problems | {"keggundirected": lambda: uci("keggundirected")})
 

@@ -10,7 +10,7 @@ AVAILABLE = importlib.util.find_spec("falkon") is not None
 NU = {"matern12": 0.5, "matern32": 1.5, "matern52": 2.5}
 
 
-def falkon_path(problem, model, landmarks, dtype, iterations, store_kernel):
+def falkon_path(problem, model, landmarks, dtype, iterations, store_kernel, least_lam):
     """The seconds taken and the standardised test error after each of Falkon's iterations.
 
     It gets the kernel, widths and lam of ``model``. Measuring the error is not counted as time.
@@ -18,7 +18,7 @@ def falkon_path(problem, model, landmarks, dtype, iterations, store_kernel):
     import falkon
     import torch
 
-    kernel, sigma, lam = model.kernel_, model.sigma_, model.lam_
+    kernel, sigma, lam = model.kernel_, model.sigma_, max(model.lam_, least_lam)
     X, y, queries, truth = problem
     origin, mean, spread = X.mean(axis=0), y.mean(), y.std()
     rows, queries = (torch.from_numpy(((A - origin) / sigma).astype(dtype)) for A in (X, queries))
@@ -64,7 +64,7 @@ def falkon_path(problem, model, landmarks, dtype, iterations, store_kernel):
     return path
 
 
-def race(label, problem, model, landmarks, iterations):
+def race(label, problem, model, landmarks, iterations, storing=(True, False), least_lam=0):
     """Run Falkon with each of its settings, and print when each came within 0.5% of its best.
 
     ``landmarks`` is a number to draw, or the rows to use. Returns its path by setting.
@@ -73,11 +73,11 @@ def race(label, problem, model, landmarks, iterations):
     paths = {}
     for dtype in ("float32", "float64"):
         needed = iterations
-        for stored in (True, False):
+        for stored in storing:
             setting = f"{dtype}, K {'stored' if stored else 'recomputed'}"
             try:
                 paths[setting] = path = falkon_path(
-                    problem, model, landmarks, dtype, needed, stored
+                    problem, model, landmarks, dtype, needed, stored, least_lam
                 )
             except RuntimeError as error:
                 print(f"{label}, Falkon ({setting}) failed: {str(error)[:80]}")
@@ -97,6 +97,6 @@ def compare(label, paths, seconds, error, target):
     """Falkon's time to its own best error, with K stored or not, over our time to ours."""
     best = min(np.nanmin([value for _, value in path]) for path in paths.values())
     verdict(f"{label}: our error over Falkon's best", error / best, at_most=1.005)
-    for mode in ("recomputed", "stored"):
+    for mode in sorted({setting.split()[-1] for setting in paths}):
         times = [reached(path, best) for setting, path in paths.items() if mode in setting]
         verdict(f"{label}: speed-up over Falkon, K {mode}", min(times) / seconds, at_least=target)

@@ -88,7 +88,9 @@ def matern():
             X, queries = rng.random((1500, d)), rng.uniform(-1, 2, (20_000, d))
             y = np.sin(6 * X.sum(axis=1)) + 0.1 * rng.normal(size=len(X))
             settings = {"kernel": kernel, "sigma": 0.3 if d < 3 else 1, "lam": 1e-4}
-            guesses = [DKRR(m, **settings).fit(X, y).predict(queries) for m in ("fourier", "average")]
+            guesses = [
+                DKRR(m, **settings).fit(X, y).predict(queries) for m in ("fourier", "average")
+            ]
             print(f"{kernel} in {d} dimensions: {np.ptp(guesses, axis=0).max() / y.std():.1e}")
 
 
