@@ -5,6 +5,7 @@ import oracle
 import pytest
 
 from dask_dkrr import DKRR, load
+from dask_dkrr.methods import fourier
 
 
 def problem(d, n=1200):
@@ -59,6 +60,13 @@ def test_a_grid_that_is_too_large_is_refused(settings):
         estimator(**settings).fit(*problem(2)[:2])
 
 
+def test_rows_without_noise_ask_no_more_of_the_transform_than_rounding_allows():
+    X = np.random.default_rng(0).random((1500, 2))
+    y = np.sin(7 * X[:, 0]) * np.cos(3 * X[:, 1])
+    model = estimator(sigma=0.2, lam=1e-13).fit(X[100:], y[100:])
+    np.testing.assert_allclose(model.predict(X[:100]), y[:100], atol=1e-4)
+
+
 def test_four_features_are_refused_from_metadata(no_compute):
     X = da.zeros((10**9, 4))
     with no_compute():
@@ -83,3 +91,11 @@ def test_deviation_is_calibrated_and_widens_in_the_hole():
     assert 0.93 < np.mean(abs(guess - y[20_000:]) < 1.96 * deviation) < 0.97
     assert model.noise_ == pytest.approx(0.1, rel=0.1)
     assert model.predict(np.full((1, 2), 0.6), return_std=True)[1] > 2 * deviation.mean()
+
+
+def test_deviation_is_even_where_the_detail_is_finer_than_its_sample(monkeypatch):
+    monkeypatch.setattr(fourier, "SPREAD_ROWS", 2000)
+    times = np.arange(20_000.0)[:, None]
+    y = np.sin(times[:, 0] / 2) + 0.1 * np.random.default_rng(0).normal(size=len(times))
+    deviation = estimator(sigma=9, lam=1e-7).fit(times, y).predict(times + 0.5, return_std=True)[1]
+    np.testing.assert_allclose(np.quantile(deviation, [0.05, 0.95]), 0.11, rtol=0.3)

@@ -130,6 +130,8 @@ class Modes(Record):
             "upsampfac": 2.0,
             "spread_sort": int(math.prod(shape) > 2**16),
         }
+        # Rounding of the phases grows with the modes, and finufft refuses to promise less.
+        eps = max(eps, 2 * np.finfo(float).eps * max(32, *shape))
         plan = finufft.Plan(kind, shape, count, eps, -1 if kind == 1 else 1, **options)
         scales = 2 * np.pi / self.periods
         plan.setpts(*((X[:, k] - self.centre[k]) * scales[k] for k in range(len(scales))))
