@@ -143,6 +143,37 @@ def test_copies_are_held_out_together():
         assert not {*map(bytes, held.X)} & {*map(bytes, split.training.X)}
 
 
+@pytest.mark.parametrize("n", [150, 2600])
+@pytest.mark.parametrize("fill", [-9999, 1e20])
+def test_fill_values_in_a_feature_do_not_hide_the_pattern(n, fill):
+    X, y = problem(n)
+    X[: n // 40, 0] = fill
+    assert DKRR().fit(X, y).score(*problem(500, seed=1)) > 0.9
+
+
+def test_two_far_clusters_are_fitted_at_their_own_scale():
+    X, y = problem(1000)
+    X[::2] += 1e5
+    assert DKRR().fit(X[:500], y[:500]).score(X[500:], y[500:]) > 0.9
+
+
+@pytest.mark.parametrize("n", [300, 2600])
+def test_weightless_rows_have_no_say(n):
+    (X, y), w = problem(n), np.ones(n)
+    y[::2], w[::2] = 50, 1e-20
+    model = DKRR().fit(X, y, w)
+    assert model.noise_ == pytest.approx(NOISE, rel=0.2)
+    assert np.median(model.predict(X, return_std=True)[1]) == pytest.approx(NOISE, rel=0.2)
+
+
+@pytest.mark.parametrize(("n", "points"), [(150, 12), (2600, 5)])
+def test_a_few_recurring_points_keep_their_values(n, points):
+    X = np.random.default_rng(2).random((points, 2))
+    y = np.random.default_rng(3).normal(size=points)
+    rows = np.random.default_rng(4).integers(points, size=n)
+    np.testing.assert_allclose(DKRR().fit(X[rows], y[rows]).predict(X), y, atol=1e-3)
+
+
 def test_mostly_zero_targets():
     X, _ = problem(5000, 3)
     y = np.maximum(0, 0.05 - np.square(X[:, :2] - 0.3).sum(axis=1))
@@ -198,6 +229,22 @@ def test_detail_finer_than_the_sample_is_found_on_any_scheduler(small_sample, cl
     assert rms(model.predict(X[:500]) - y[:500]) < 0.03
     spread_out = DKRR().fit(da.from_array(X[500:], (9000, 1)), da.from_array(y[500:], 20_000))
     np.testing.assert_allclose(spread_out.predict(X[:500]), model.predict(X[:500]), atol=1e-6)
+
+
+@pytest.mark.parametrize("method", ["auto", "fourier"])
+def test_a_series_finer_than_the_sample_is_not_taken_for_noise(small_sample, method):
+    times = np.arange(20_000.0)[:, None]
+    y = np.sin(times[:, 0] / 2) + NOISE * np.random.default_rng(0).normal(size=len(times))
+    model = DKRR(method).fit(times, y)
+    assert rms(model.predict(times[:-1] + 0.5) - np.sin(times[:-1, 0] / 2 + 0.25)) < 0.6 * NOISE
+    assert model.report_["held_out_rmse"]["random"]["y"] < 2.5 * NOISE
+
+
+def test_fourier_refuses_rather_than_blurs_rows_with_a_far_outlier():
+    X, y = problem(500)
+    X[7] = 3000
+    with pytest.raises(ValueError, match="too many"):
+        DKRR("fourier").fit(X, y)
 
 
 def test_grid_search_runs_over_the_settings():

@@ -8,12 +8,14 @@ import numpy as np
 
 from ..methods import fourier
 from ..numerics.basis import Basis
+from ..numerics.centres import nearest, search_tree
 from . import judges
-from .holdout import Split
+from .holdout import RECURRENT, Split
 from .judges import gain
 from .panels import Judged, judge
 from .problem import EXACT_ROWS, Problem
 from .proposals import Proposals
+from .scales import informative
 from .trials import Trial, run_trial
 from .widths import Estimate
 
@@ -21,6 +23,7 @@ FEWEST_LANDMARK_ROWS = 20_000  # with fewer, cells are large enough to average t
 MOST_STAND_INS = 2**16  # for unlabelled rows, in a trial
 DETAIL_GAIN = 0.01  # what fits to neighbours must gain over the likeliest estimate to count
 FEWEST_TELLING_ROWS = 10
+TABLE_NOISE = 1e-6
 
 
 class Finalist(NamedTuple):
@@ -53,13 +56,25 @@ def decide(problem: Problem, proposals: Proposals, split: Split) -> Verdict:
     margin = min(0.4, 2 * (len(problem.owners) + 2) / held.size) if problem.is_exact else 0
     if gain(verdict.trial.losses("random"), judges.losses(held.y, held.w)) > margin:
         return verdict
+    return _contest(problem, [_patternless(problem, verdict.winner.method, judged.estimate)], split)
+
+
+def _patternless(problem: Problem, method: str, estimate: Estimate) -> Finalist:
+    """The fit for rows that say nothing about other points."""
+    if problem.likelihood.free_widths:
+        usual, rows = problem.start.kernel.widths, informative(problem.sample)
+        estimate = replace(estimate, kernel=replace(estimate.kernel, widths=usual))
+        local = "cells" if "cells" in problem.methods else method
+        is_table = len(np.unique(rows.X, axis=0)) == rows.size > 1
+        if is_table and problem.sample.size > RECURRENT * rows.size and local != "fourier":
+            Z = rows.X / usual
+            spacing = nearest(search_tree(Z), Z, 2)[0][:, 1].min()
+            narrow = replace(estimate.scaled(widths=spacing / 5), noise=TABLE_NOISE)
+            return Finalist(local, narrow, "a few points recur, each with a value of its own")
     # With this much noise, only more rows than the sample had can move the fit off the intercept.
-    flat = replace(judged.estimate, noise=max(10, problem.sample.size / 2))
-    if likelihood.free_widths:
-        flat = replace(flat, kernel=replace(flat.kernel, widths=problem.start.kernel.widths))
-    method = "nystrom" if "nystrom" in problem.methods else verdict.winner.method
+    flat = replace(estimate, noise=max(10, problem.sample.size / 2))
     reason = "no pattern held up on held-out rows, so the fit is nearly flat"
-    return _contest(problem, [Finalist(method, flat, reason)], split)
+    return Finalist("nystrom" if "nystrom" in problem.methods else method, flat, reason)
 
 
 def _finalists(problem: Problem, proposals: Proposals, judged: Judged) -> list[Finalist]:
@@ -101,9 +116,14 @@ def _landmarks_suffice(problem: Problem, estimate: Estimate) -> bool:
 def _contest(problem: Problem, finalists: list[Finalist], split: Split) -> Verdict:
     verdicts = []
     for finalist in finalists:
-        dense = finalist.method == "cells" and split.training.size > split.uniform
-        trial = _trial(problem, finalist, split if dense else split.thinned())
-        representative = dense or not problem.is_sampled or finalist.method == "average"
+        method = finalist.method
+        dense = method in ("cells", "fourier") and split.training.size > split.uniform
+        # The sample is too thin for detail. On patches, cells come to what a series would.
+        tried = finalist._replace(method="cells") if dense else finalist
+        trial = _trial(problem, tried, split if dense else split.thinned())
+        representative = (
+            method == "average" or not problem.is_sampled or (dense and method == "cells")
+        )
         verdicts.append(Verdict(finalist, trial, representative))
     validation = problem.request.validation or "random"
     kinds = [kind for kind in split.held if validation in (kind, "both")]

@@ -8,6 +8,7 @@ from ..numerics.arrays import Block, Indices, Matrix, Vector, concatenate
 from ..numerics.centres import is_thin, nearest, search_tree
 from ..numerics.hashing import Purpose, position_keys, row_keys, salt
 from .neighbourhoods import patch_cores
+from .scales import carries_weight
 
 RANDOM_SHARE, MOST_RANDOM_ROWS = 0.15, 3000
 REGIONS, HELD_REGIONS, MOST_REGION_ROWS = 150, 10, 1500
@@ -44,7 +45,7 @@ def split(
         eligible = np.isin(rows.position, patches.position[patch_cores(patches, sample, widths)])
     fractions = _fractions(rows, seed)
     in_region = _in_held_regions(rows.X / widths, sample.X / widths)
-    eligible &= ~in_region
+    eligible &= ~in_region & carries_weight(rows.w)
     share = RANDOM_SHARE * (2.5 if diffuse else 1)  # a smooth fit hardly misses the rows
     at_random = eligible & (fractions < min(share, MOST_RANDOM_ROWS / max(eligible.sum(), 1)))
     kept = ~(at_random | in_region)
@@ -94,7 +95,6 @@ def _in_held_regions(Z: Matrix, sample: Matrix) -> Indices:
     if not held:
         return np.zeros(len(Z), bool)
     # The shift keeps rows of a grid off the borders, where rounding would decide their side.
-    seeds = sample[:count] + 1e-6 * sample.std(axis=0) * np.random.default_rng(0).normal(
-        size=(count, Z.shape[1])
-    )
+    shift = np.minimum(1e-6 * sample.std(axis=0), 0.01)
+    seeds = sample[:count] + shift * np.random.default_rng(0).normal(size=(count, Z.shape[1]))
     return nearest(search_tree(seeds), Z, 1)[1][:, 0] >= count - held

@@ -13,7 +13,7 @@ from ..numerics.arrays import Block, Indices, Vector
 from ..numerics.frequencies import Modes
 from ..numerics.kernels import CallableKernel, Kernel, RadialKernel
 from .request import Request
-from .scales import Scales, without_copies
+from .scales import Scales, informative
 from .widths import Estimate, Likelihood, Map
 
 EXACT_ROWS = average.USUAL_ROWS
@@ -87,7 +87,7 @@ class Problem:
             rows = ROWS_PER_LANDMARK * nystrom.landmarks(self.job.sizes, design)
         elif self.methods == ["average"]:
             rows = ROWS_PER_LANDMARK * math.ceil(self.size / self.partitions)
-        return without_copies(self.sample.take(slice(max(rows, FEWEST_VISIBLE_ROWS))))
+        return informative(self.sample.take(slice(max(rows, FEWEST_VISIBLE_ROWS))))
 
     @cached_property
     def likelihood(self) -> Likelihood:

@@ -11,7 +11,7 @@ from ..numerics.arrays import Block, Matrix, Vector
 from ..numerics.kernels import FORMULAS, RadialKernel
 from . import neighbourhoods
 from .problem import Problem
-from .scales import without_copies
+from .scales import informative
 from .widths import Estimate
 
 NEIGHBOURHOODS, NEIGHBOURHOOD_ROWS = 40, 100
@@ -55,10 +55,10 @@ def propose(problem: Problem) -> Proposals:
     guess = problem.likelihood.maximise(problem.start, neighbourhoods.at_random(rows, 4, 200), 12)
     fitted = _zoom_in(problem, guess, rows, rows.X)
     finer = fitted.estimate if fitted.local is None else _hidden_detail(problem, fitted.estimate)
-    if finer is not None and "cells" in problem.methods and problem.is_sampled:
+    if finer is not None and problem.is_sampled and {"cells", "fourier"} & {*problem.methods}:
         dense = _dense_rows(problem, finer)
         anchors = problem.sample.X[: neighbourhoods.PATCHES]
-        fitted = _zoom_in(problem, finer, without_copies(dense), anchors)
+        fitted = _zoom_in(problem, finer, informative(dense), anchors)
     elif finer is not None and fitted.local is not None:
         again = _zoom_in(problem, finer, rows, rows.X)
         fitted = again if again.local is None else fitted
@@ -131,8 +131,11 @@ def _for_each_kernel(problem: Problem, fitted: _Fitted) -> list[Estimate]:
 
 
 def _affordable(problem: Problem, candidates: list[Estimate]) -> list[Estimate]:
-    """Those whose frequency grid is small, widened if none is."""
-    for _ in range(60 * problem.likelihood.free_widths):
+    """Those whose frequency grid is small, widened a little if none is.
+
+    Widening further would blur the pattern away, and a refusal is better than that.
+    """
+    for _ in range(3 * problem.likelihood.free_widths):
         if min(map(problem.grid_points, candidates)) <= fourier.EASY_GRID_POINTS:
             break
         candidates = [estimate.scaled(widths=1.3) for estimate in candidates]

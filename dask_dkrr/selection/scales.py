@@ -8,6 +8,9 @@ from ..numerics.arrays import Block, Indices, Matrix, Vector
 from ..numerics.centres import merge_duplicates
 
 RESOLUTION = 2.0**-30
+CHASM = 100  # a gap between values that is this many times all narrower gaps together
+FEWEST_GAPS = 16
+NEGLIGIBLE_WEIGHT = 1e-6  # as a share of a heavy row's
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,8 +51,17 @@ class Scales:
         )
 
 
-def without_copies(block: Block) -> Block:
-    """Rows that repeat in features and targets alike become one: they say nothing about noise."""
+def carries_weight(w: Vector) -> Indices:
+    """Whether each row has any say in the fit. The others must have none in tuning."""
+    return w >= NEGLIGIBLE_WEIGHT * np.quantile(w, 0.9, method="lower")
+
+
+def informative(block: Block) -> Block:
+    """The rows that say something about noise.
+
+    Weightless ones go, and those that repeat in features and targets alike become one.
+    """
+    block = block.take(carries_weight(block.w))
     d, order = block.X.shape[1], np.arange(block.size)
     merged = merge_duplicates(Block(np.hstack([block.X, block.y]), block.y, block.w, order))
     return Block(
@@ -59,8 +71,19 @@ def without_copies(block: Block) -> Block:
 
 def _variance(X: Matrix) -> Vector:
     """Of the bulk, so that a few wild values do not set the scale; else of all values."""
+    X = np.column_stack([_without_chasms(column) for column in X.T])
     bulk = X.clip(*np.quantile(X, [0.005, 0.995], axis=0)).var(axis=0)
     return np.where(bulk > 0, bulk, X.var(axis=0))
+
+
+def _without_chasms(values: Vector) -> Vector:
+    """The way to a far cluster, or to a fill value, says nothing of the scale within a cluster."""
+    gaps = np.diff(np.sort(values))
+    ranked = np.sort(gaps[gaps > 0])
+    narrower = np.cumsum(ranked)[:-1]
+    most = max(FEWEST_GAPS, len(ranked) // 2)  # the narrower gaps must be most of them
+    extents = narrower[most:][ranked[1 + most :] > CHASM * narrower[most:]]
+    return np.append(0, gaps.clip(max=extents[0]).cumsum()) if len(extents) else values
 
 
 def _rounded(values: Matrix) -> Matrix:
