@@ -16,6 +16,8 @@ from .logs import logger, repeating
 from .resources import local_memory, local_threads
 
 LOOPBACK = "127.0.0.1"
+# A terminal sends it to the workers too, and each would print a traceback. The client stops them.
+IGNORE_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
 QUEUES = {"slurm": "SLURMCluster", "pbs": "PBSCluster", "sge": "SGECluster", "lsf": "LSFCluster"}
 
 
@@ -104,6 +106,7 @@ def _local(workers: int | None) -> Any:
         dashboard_address=f"{LOOPBACK}:0",
         scheduler_kwargs={"dashboard": False},
         worker_dashboard_address=None,
+        preload=[IGNORE_CTRL_C, *dask.config.get("distributed.worker.preload")],
     )
 
 
