@@ -15,6 +15,7 @@ from .data.inputs import open_table, refuse_leak
 from .data.schema import Features, Targets
 from .data.table import Table
 from .data.tabular import Count
+from .execution.devices import running_on
 from .selection.request import Request
 from .storage.folders import PathLike
 from .storage.models import load_model, save_model
@@ -50,6 +51,8 @@ class DKRR(RegressorMixin, BaseEstimator):
         workdir: A folder or URL that all workers see, for scratch, checkpoints and large models.
             With one, running an interrupted fit again continues it.
         memory: The working memory of each worker, such as ``"2GB"``.
+        device: ``"cuda"`` does the heavy arithmetic of fitting and predicting on each worker's
+            NVIDIA GPU. It is no part of the model, so it may be changed after the fit.
         random_state: The seed of all random choices.
 
     Attributes:
@@ -79,6 +82,7 @@ class DKRR(RegressorMixin, BaseEstimator):
         validation: str = "auto",
         workdir: PathLike | None = None,
         memory: int | str = "auto",
+        device: str = "cpu",
         random_state: int = 0,
     ) -> None:
         self.method = method
@@ -95,6 +99,7 @@ class DKRR(RegressorMixin, BaseEstimator):
         self.validation = validation
         self.workdir = workdir
         self.memory = memory
+        self.device = device
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, unlabeled: Any = None) -> Self:
@@ -106,8 +111,9 @@ class DKRR(RegressorMixin, BaseEstimator):
             sample_weight: A weight for each row; only their ratios matter.
             unlabeled: More rows of features, without targets, for the semi-supervised estimator.
         """
-        request, table, features, extra = self._problem(X, y, sample_weight, unlabeled, read=True)
-        return self._adopt(fitting.fit(request, table, Targets.of(table, y), features, extra))
+        with running_on(self.device):
+            request, table, features, extra = self._problem(X, y, sample_weight, unlabeled, True)
+            return self._adopt(fitting.fit(request, table, Targets.of(table, y), features, extra))
 
     def plan(
         self, X: Any, y: Any, sample_weight: Any = None, unlabeled: Any = None
@@ -127,16 +133,18 @@ class DKRR(RegressorMixin, BaseEstimator):
             max_distance: Rows farther than this from the data predict NaN too. It is in km on
                 the sphere, and otherwise in the numeric features' own units.
         """
-        return self._result.predictor.predict(X, return_std, where, max_distance, self.workdir)
+        with running_on(self.device):
+            return self._result.predictor.predict(X, return_std, where, max_distance, self.workdir)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The coefficient of determination R², streamed, and averaged over the targets."""
-        return self._result.predictor.score(X, y, sample_weight)
+        with running_on(self.device):
+            return self._result.predictor.score(X, y, sample_weight)
 
     def save(self, path: PathLike, overwrite: bool = False) -> None:
         """Write the model as a Zarr group. Only a model is ever replaced, and only if asked."""
         # Where the fit ran is no part of the model, and a URL may hold credentials.
-        params = self._settings() | {"workdir": None}
+        params = self._settings() | {"workdir": None, "device": "cpu"}
         save_model(path, {"params": params, "fitted": self._result}, overwrite)
 
     def plot(self) -> Any:

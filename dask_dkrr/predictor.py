@@ -15,6 +15,7 @@ from .data.survey import Survey
 from .data.table import names_of
 from .execution.resources import Resources
 from .execution.tasks import shared, tree_reduce
+from .numerics import device
 from .numerics.arrays import Block, Matrix, Vector
 from .numerics.moments import Moments
 from .numerics.record import Record
@@ -140,7 +141,7 @@ class Predictor(Record):
 
     def _function(self, with_std: bool = False, max_distance: Any = None) -> RowFunction:
         reaches = [_reach(component.footprint, max_distance) for component in self.components]
-        evaluate = partial(self._evaluate, with_std=with_std, reaches=reaches)
+        evaluate = device.bound(partial(self._evaluate, with_std=with_std, reaches=reaches))
         results = (self.targets, self.targets.deviations()) if with_std else (self.targets,)
         entries = sum(component.model.entries_per_prediction for component in self.components)
         return RowFunction(evaluate, self.features, results, entries)

@@ -40,9 +40,11 @@ def main(traceback: bool) -> None:
 def fit(out: str, overwrite: bool, as_json: bool, **problem: Any) -> None:
     """Fit a model to FILE. Settings that are left out are chosen from the data."""
     from .. import views
+    from ..execution.devices import require
     from ..storage.models import check_destination
 
     check_destination(out, overwrite)
+    require(problem["settings"].get("device", "cpu"))
     with _problem(**problem) as (model, data):
         model.fit(*data).save(out, overwrite)
     show(as_json, views.facts(model) | {"out": out}, f"{views.model_text(model)}\nSaved to {out}.")
@@ -83,6 +85,7 @@ def plan(as_json: bool, **problem: Any) -> None:
 )
 @click.option("--workdir", metavar="PATH", help="Keep finished pieces here, for a rerun to skip.")
 @options.features
+@options.device
 @options.reading
 @options.as_json
 @computes
@@ -95,6 +98,7 @@ def predict(
     where: str | None,
     max_distance: Any,
     features: list[str] | None,
+    device: str,
     reading: Given,
     as_json: bool,
 ) -> None:
@@ -106,10 +110,9 @@ def predict(
         raise click.UsageError("Give either a FILE or --grid to predict on.")
     from ..data.files import grids, transfer, writing
     from ..data.files.variables import Query
-    from ..estimator import load
 
     writing.check_destination(out)
-    fitted = load(model)
+    fitted = _load(model, device)
 
     def evaluate(X: Any, mask: Any) -> Any:
         return fitted.predict(X, std, mask, max_distance)
@@ -128,6 +131,7 @@ def predict(
 @click.option("--target", type=options.names, metavar="NAMES", help="Default: the model's.")
 @click.option("--weights", metavar="NAME", help="The variable that holds each row's weight.")
 @options.features
+@options.device
 @options.reading
 @options.as_json
 @computes
@@ -137,15 +141,15 @@ def score(
     target: list[str] | None,
     weights: str | None,
     features: list[str] | None,
+    device: str,
     reading: Given,
     as_json: bool,
 ) -> None:
     """Print the R² of MODEL on the rows of FILE."""
     from .. import views
     from ..data.files.variables import Query, scoring_data
-    from ..estimator import load
 
-    fitted = load(model)
+    fitted = _load(model, device)
     targets = target or views.facts(fitted)["targets"]
     query = Query.of(fitted, features)
     with _open(file, reading | {"levels": query.levels}) as source:
@@ -208,6 +212,14 @@ def _problem(
             extra = files.enter_context(_open(unlabeled, reading))
             data = (*data, extra.dataset(extra.readable_names))
         yield model, data
+
+
+def _load(model: str, device: str) -> Any:
+    from ..estimator import load
+    from ..execution.devices import require
+
+    require(device)
+    return load(model).set_params(device=device)
 
 
 def _open(file: str, reading: Given) -> Any:

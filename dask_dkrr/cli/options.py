@@ -68,6 +68,8 @@ def _takes(kind: Any, metavar: str, text: str, **details: Any) -> dict[str, Any]
     return {"type": kind, "metavar": metavar, "help": text, **details}
 
 
+_DEVICE = _takes(str, "NAME", "Where to compute: cpu (the default), or cuda for NVIDIA GPUs.")
+
 selection = _together(
     "selection",
     {
@@ -99,6 +101,7 @@ settings = _together(
             str, "PATH", "A folder that all workers see. A rerun continues from it."
         ),
         "--memory": _takes(value, "SIZE", "The working memory of each worker, such as 2GB."),
+        "--device": _DEVICE,
         "--random-state": _takes(int, "N", "The seed."),
     },
 )
@@ -121,4 +124,5 @@ features = click.option(
     "--features",
     **_takes(names, "NAMES", "The model's features in order, if they have other names here."),
 )
+device = click.option("--device", default="cpu", **_DEVICE)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")

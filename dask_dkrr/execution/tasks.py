@@ -9,6 +9,8 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, List, Task, TaskRef
 from dask.utils import ensure_dict, funcname
 
+from ..numerics import device
+
 FAN_IN = 8
 
 
@@ -29,7 +31,7 @@ def task(function: Callable[..., Any], *arguments: Any, name: str = "") -> Delay
         return DataNode(None, value)
 
     # dask.delayed would optimise the graph behind every list, which is slow.
-    call = Task(key, function, *map(node, arguments))
+    call = Task(key, device.bound(function), *map(node, arguments))
     return Delayed(key, HighLevelGraph.from_collections(key, {key: call}, dependencies))
 
 

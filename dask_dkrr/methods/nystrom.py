@@ -12,6 +12,7 @@ from ..data.survey import Survey
 from ..execution import blas
 from ..execution.resources import Resources
 from ..execution.tasks import shared, task, tree_reduce
+from ..numerics import device
 from ..numerics.arrays import Block, Matrix, Vector
 from ..numerics.basis import BATCH_ROWS, Basis, solve_normal_equations
 from ..numerics.cg import conjugate_gradients
@@ -155,7 +156,8 @@ def _precondition(survey: Survey, basis: Basis, lam: float) -> _Start:
 
     single = isinstance(basis.kernel, RadialKernel) and _rounding(basis, probes.X) <= lam
     working, here = basis.in_precision(np.float32 if single else float), Resources.here()
-    sums = [task(_normal_equations, part, working) for part in sample.split(min(here.threads, 4))]
+    parts = sample.split(1 if device.gpu_holding(basis.factor) else min(here.threads, 4))
+    sums = [task(working.resident_equations, part) for part in parts]
     hessian, moment = here.compute("Preconditioning", task(_sum, sums))[0]
     factor, _ = factor_with_jitter(hessian.copy, lam)
     del hessian

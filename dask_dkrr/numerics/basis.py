@@ -1,17 +1,19 @@
 """Shared landmarks, and ridge fits in the space that they span."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import lapack
+from . import device
 from .arrays import Block, Matrix
-from .kernels import Expansion, Kernel
+from .kernels import Expansion, Kernel, matrix_on
 from .ridge import factor_with_jitter, solve_factored
 
 DEPENDENT = 1e-13  # a landmark that the others explain to within this share adds only rounding
 BATCH_ROWS = 1024
+GPU_BATCH_ROWS = 8192
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +21,7 @@ class Basis:
     """Independent landmarks and the Cholesky factor ``U`` of their kernel matrix.
 
     In the features ``U⁻ᵀ K(landmarks, x)`` the norm of a function is that of its weights.
+    A factor that was made on the GPU stays there.
     """
 
     kernel: Kernel
@@ -28,12 +31,12 @@ class Basis:
     @classmethod
     def spanning(cls, kernel: Kernel, candidates: Matrix, negligible: float = 0.0) -> "Basis":
         """Leave out candidates whose variance, given the others, is ``negligible``."""
-        gram = kernel.matrix(candidates, candidates)
-        largest = gram.diagonal().max()
+        gram = matrix_on(device.gpu_for(len(candidates) ** 2), kernel, candidates, candidates)
+        largest = float(gram.diagonal().max())
         if not largest > 0:
             raise ValueError("The kernel is not positive at any landmark. Use a Mercer kernel.")
         tolerance = np.clip(negligible, DEPENDENT * largest, 1e-6 * largest)
-        taken = lapack.pivoted_cholesky(gram, tolerance)
+        taken = device.solver(gram).pivoted_cholesky(gram, tolerance)
         return cls(kernel, candidates[taken], np.triu(gram[: len(taken), : len(taken)]))
 
     @property
@@ -44,9 +47,7 @@ class Basis:
         return Basis(self.kernel, self.landmarks, self.factor.astype(dtype, copy=False))
 
     def features(self, X: Matrix) -> Matrix:
-        values = self.kernel.matrix(X, self.landmarks, self.factor.dtype)
-        lapack.substitute(self.factor, values, False)
-        return values
+        return device.fetched(self._placed(len(X))._features(X))
 
     def whiten(self, products: Matrix) -> Matrix:
         """From products with the kernel's columns to products with the features."""
@@ -58,25 +59,52 @@ class Basis:
 
     def normal_equations(self, block: Block) -> tuple[Matrix, Matrix]:
         """``Φᵀ diag(w) Φ`` (its upper triangle) and ``Φᵀ diag(w) y``."""
-        dtype = self.factor.dtype
-        hessian = np.zeros((self.size, self.size), dtype)
-        moment = np.zeros((self.size, block.y.shape[1]))
-        for start in range(0, block.size, BATCH_ROWS):
-            X, y, w, _ = block.take(slice(start, start + BATCH_ROWS))
+        hessian, moment = self.resident_equations(block)
+        return device.fetched(hessian), moment
+
+    def resident_equations(self, block: Block) -> tuple[Matrix, Matrix]:
+        """The same, with the matrix left on the device that summed it, to be factored there."""
+        return self._placed(block.size)._sums(block)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"factor": device.fetched(self.factor)}
+
+    def _placed(self, rows: int) -> "Basis":
+        """With the factor where the work on this many rows is best done."""
+        gpu = device.gpu_for(rows * self.size) if rows >= self.size / 8 else None
+        return replace(self, factor=gpu.upload(self.factor)) if gpu else self
+
+    def _features(self, X: Matrix) -> Matrix:
+        gpu = device.gpu_holding(self.factor)
+        values = matrix_on(gpu, self.kernel, X, self.landmarks, self.factor.dtype)
+        device.solver(self.factor).substitute(self.factor, values, False)
+        return values
+
+    def _sums(self, block: Block) -> tuple[Matrix, Matrix]:
+        dtype, step = (
+            self.factor.dtype,
+            GPU_BATCH_ROWS if device.gpu_holding(self.factor) else BATCH_ROWS,
+        )
+        hessian = np.zeros((self.size, self.size), dtype, like=self.factor)
+        moment = np.zeros((self.size, block.y.shape[1]), like=self.factor)
+        for start in range(0, block.size, step):
+            X, y, w, _ = block.take(slice(start, start + step))
             root = np.sqrt(w)[:, None]
-            features = self.features(X)
-            features *= root.astype(dtype)
-            lapack.add_outer_products(hessian, features)
-            moment += features.T @ (root * y).astype(dtype)
-        return hessian.astype(float, copy=False), moment
+            features = self._features(X)
+            features *= device.beside(features, root.astype(dtype))
+            device.solver(hessian).add_outer_products(hessian, features)
+            moment += features.T @ device.beside(features, (root * y).astype(dtype))
+        return hessian.astype(float, copy=False), device.fetched(moment)
 
     def _substitute(self, columns: Matrix, backward: bool) -> Matrix:
-        rows = np.array(columns.T, order="C")
-        lapack.substitute(self.factor, rows, backward)
-        return np.ascontiguousarray(rows.T)
+        rows = device.beside(self.factor, np.array(columns.T, order="C"))
+        device.solver(self.factor).substitute(self.factor, rows, backward)
+        return np.ascontiguousarray(device.fetched(rows).T)
 
 
 def solve_normal_equations(hessian: Matrix, moment: Matrix, ridge: float) -> tuple[Matrix, float]:
     """The weights of the ridge fit, and the jitter added."""
+    if gpu := device.gpu_for(hessian.size):
+        hessian = gpu.upload(hessian)
     factor, jitter = factor_with_jitter(hessian.copy, ridge)
     return solve_factored(factor, moment), jitter

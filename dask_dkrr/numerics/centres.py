@@ -7,11 +7,14 @@ import numpy as np
 from scipy.spatial import cKDTree
 from scipy.spatial.distance import cdist
 
+from . import device
 from .arrays import Block, Indices, Matrix, even_bounds
+from .compiler import compiled
 from .hashing import row_keys
 
 LLOYD_ROUNDS = 4
 LLOYD_ROWS_PER_CENTRE = 16
+MOST_GPU_NEIGHBOURS = 16
 
 
 class CellShape(NamedTuple):
@@ -29,14 +32,15 @@ class CellShape(NamedTuple):
 def merge_duplicates(block: Block) -> Block:
     """One row for each distinct point, with their total weight and mean target, in input order."""
     keys = row_keys(block.X, np.uint64(0))
-    order = np.argsort(keys)
-    starts = np.flatnonzero(np.diff(keys[order], prepend=~keys[order[:1]]))
+    ranked = np.sort(keys)
+    starts = np.flatnonzero(np.diff(ranked, prepend=~ranked[:1]))
     if len(starts) < block.size:
-        X, y, w, position = block.take(order)
+        X, y, w, position = block.take(np.argsort(keys))
         total = np.add.reduceat(w, starts)
         mean = np.add.reduceat(w[:, None] * y, starts) / total[:, None]
         block = Block(X[starts], mean, total, np.minimum.reduceat(position, starts))
-    return block.take(np.argsort(block.position, kind="stable"))
+    in_order = (block.position[:-1] <= block.position[1:]).all()
+    return block if in_order else block.take(np.argsort(block.position, kind="stable"))
 
 
 def is_thin(sample: Matrix) -> bool:
@@ -51,6 +55,16 @@ def is_thin(sample: Matrix) -> bool:
 
 
 def nearest(tree: cKDTree, X: Matrix, count: int, threads: int = 1) -> tuple[Matrix, Indices]:
+    gpu = device.gpu_for(len(X) * tree.n) if count <= min(MOST_GPU_NEIGHBOURS, tree.n) else None
+    if gpu is None:
+        return _query(tree, X, count, threads)
+    distances, found, tied = gpu.nearest(tree.data, X, count)
+    # The tree breaks all ties, so that both devices make the same cells.
+    distances[tied], found[tied] = _query(tree, X[tied], count, threads)
+    return distances, found
+
+
+def _query(tree: cKDTree, X: Matrix, count: int, threads: int) -> tuple[Matrix, Indices]:
     distances, found = tree.query(X, count, workers=threads)
     return distances.reshape(len(X), count), found.reshape(len(X), count)
 
@@ -87,9 +101,17 @@ def cut_into_cells(
 
 def grouped(labels: Indices, count: int) -> tuple[Indices, Indices]:
     """The order that sorts ``labels``, and the bounds of each label in it."""
-    small = labels.astype(np.min_scalar_type(count))  # short keys get a radix sort
     bounds = np.concatenate([[0], np.bincount(labels, minlength=count).cumsum()])
-    return np.argsort(small, kind="stable"), bounds
+    return _dealt(labels, bounds.copy()), bounds
+
+
+@compiled
+def _dealt(labels: Indices, places: Indices) -> Indices:
+    order = np.empty(len(labels), np.intp)
+    for i in range(len(labels)):
+        order[places[labels[i]]] = i
+        places[labels[i]] += 1
+    return order
 
 
 def compact_groups(X: Matrix, count: int) -> Indices:
@@ -102,8 +124,16 @@ def compact_groups(X: Matrix, count: int) -> Indices:
 
 def _means(X: Matrix, labels: Indices) -> Matrix:
     counts = np.bincount(labels)
-    sums = np.column_stack([np.bincount(labels, column) for column in X.T])
-    return sums[counts > 0] / counts[counts > 0, None]
+    return _sums(X, labels, len(counts))[counts > 0] / counts[counts > 0, None]
+
+
+@compiled
+def _sums(X: Matrix, labels: Indices, count: int) -> Matrix:
+    sums = np.zeros((count, X.shape[1]))
+    for i in range(len(X)):
+        for k in range(X.shape[1]):
+            sums[labels[i], k] += X[i, k]
+    return sums
 
 
 def _place_centres(X: Matrix, count: int, seed: int, threads: int) -> Matrix:

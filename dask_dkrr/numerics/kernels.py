@@ -4,12 +4,12 @@ import math
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import loops
+from . import device, loops
 from .arrays import Block, Matrix, Vector
 from .record import Record
 
@@ -66,6 +66,10 @@ class RadialKernel(Record):
         """Rows as the loops take them. Centring comes first, so that large offsets lose nothing."""
         return ((X - origin) * (self.formula.stretch / self.widths)).astype(dtype, "C", copy=False)
 
+    def scaling(self, X: Matrix) -> device.Scaling:
+        """What the GPU needs to know of the kernel, for rows near ``X``."""
+        return device.Scaling(middle(X), self.formula.stretch / self.widths, self.formula.profile)
+
     def matrix(self, A: Matrix, B: Matrix, dtype: DTypeLike = np.float64) -> Matrix:
         origin = middle(B)
         columns = loops.padded_columns(self.scale(B, origin, dtype))
@@ -74,12 +78,16 @@ class RadialKernel(Record):
         return out[:, : len(B)]
 
     def product(self, A: Matrix, B: Matrix, vectors: Matrix) -> Matrix:
+        if gpu := device.gpu_for(len(A) * len(B)):
+            return gpu.product(self.scaling(B), A, B, vectors)
         origin = middle(B)
         rows, centres = self.scale(A, origin), self.scale(B, origin)
         return loops.product(rows, centres, np.ascontiguousarray(vectors), self.formula.profile)
 
     def gradient(self, rows: Block, B: Matrix, vectors: Matrix, dtype: DTypeLike) -> Matrix:
         """``Kᵀ diag(w) (K vectors - y)`` for ``K = K(rows.X, B)``."""
+        if gpu := device.gpu_for(rows.size * len(B)):
+            return gpu.gradient(self.scaling(B), rows, B, vectors, dtype)
         origin, vectors = middle(B), np.ascontiguousarray(vectors, dtype)
         A, centres = self.scale(rows.X, origin, dtype), self.scale(B, origin, dtype)
         return loops.gradient(A, rows.y, rows.w, centres, vectors, self.formula.profile)
@@ -179,6 +187,15 @@ class Expansion(Record):
 
     def predict(self, X: Matrix) -> Matrix:
         return self.kernel.product(X, self.centres, self.coefficients)
+
+
+def matrix_on(
+    gpu: Any, kernel: Kernel, A: Matrix, B: Matrix, dtype: DTypeLike = np.float64
+) -> Matrix:
+    """The kernel's matrix, in the memory of the ``gpu`` unless that is None."""
+    if gpu and isinstance(kernel, RadialKernel):
+        return gpu.matrix(kernel.scaling(B), A, B, dtype)
+    return kernel.matrix(A, B, dtype)
 
 
 def middle(X: Matrix) -> Vector:

@@ -3,7 +3,6 @@
 Everything here takes rows that the kernel has already scaled.
 """
 
-import itertools
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -11,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import cKDTree
 
-from . import loops
+from . import device, loops
 from .arrays import Block, Indices, Matrix, Vector
 from .centres import CellShape, cut_into_cells, grouped, nearest, search_tree
 from .compiler import compiled
@@ -65,9 +64,12 @@ class Patchwork(Record):
 
     def solve(self, y: Matrix, cells: Indices) -> tuple[Matrix, float]:
         """The coefficients of these cells' members, and the jitter added."""
+        return solve_groups(self.kernel, self.rows, y, self.ridge, *self._groups(cells))
+
+    def _groups(self, cells: Indices) -> tuple[Indices, Indices]:
+        """The members of these cells alone, and their bounds."""
         members = self.members[self.places(cells)].astype(np.intp)
-        bounds = np.concatenate([[0], np.diff(self.bounds)[cells].cumsum()])
-        return solve_groups(self.kernel, self.rows, y, self.ridge, members, bounds)
+        return members, np.concatenate([[0], np.diff(self.bounds)[cells].cumsum()])
 
     def places(self, cells: Indices) -> Indices:
         """Where these cells' members are among all members."""
@@ -77,18 +79,24 @@ class Patchwork(Record):
     def predict(self, X: Matrix, coefficients: Matrix) -> Matrix:
         blend = self.blend(X, self.blended)
         cells = self.rows, self.members, self.bounds, np.ascontiguousarray(coefficients)
-        return _blended_products(X, *blend, *cells, self.kernel.formula.profile)
+        entries = np.diff(blend.bounds) @ np.diff(self.bounds)[blend.cells]
+        gpu = device.gpu_for(entries - len(self.members))  # the whole tile must be sent
+        products = gpu.blended_products if gpu else _blended_products
+        return products(X, *blend, *cells, self.kernel.formula.profile)
 
     def variance(self, X: Matrix) -> Vector:
         """The nearest cell's posterior variance. Its factor is made again, not stored."""
-        blend, out = self.blend(X, 1), np.zeros(len(X))
-        for cell, span in zip(blend.cells, itertools.pairwise(blend.bounds), strict=True):
-            members = self.members[self.bounds[cell] : self.bounds[cell + 1]]
-            rows, queries = self.rows[members], blend.queries[slice(*span)]
-            factor, _ = factor_kernel(self.kernel, rows, self.ridge[members])
-            variance = unexplained(self.kernel, rows, factor, X[queries])
-            out[queries] += blend.weights[slice(*span)] * variance
-        return out
+        cells, spans, queries, weights = self.blend(X, 1)
+        (members, bounds), each = self._groups(cells), X[queries]
+        values, unsolved = np.empty(len(queries)), np.ones(len(cells), bool)
+        if gpu := device.gpu_for(np.sum(np.diff(bounds) ** 2.0)):
+            fits = self.kernel.scaling(self.rows), self.rows, self.ridge, members, bounds
+            values, unsolved = gpu.variances(*fits, each, spans)
+        for cell in np.flatnonzero(unsolved):
+            own, span = members[bounds[cell] : bounds[cell + 1]], slice(*spans[cell : cell + 2])
+            factor, _ = factor_kernel(self.kernel, self.rows[own], self.ridge[own])
+            values[span] = unexplained(self.kernel, self.rows[own], factor, each[span])
+        return np.bincount(queries, weights * values, len(X))
 
     def blend(self, X: Matrix, overlap: int) -> Blend:
         """Weights ``(1/d - 1/R)²`` for the centres within ``R`` of each query.

@@ -1,13 +1,14 @@
 """The local solver: exact kernel ridge fits, one or many at a time."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from . import lapack, loops
+from . import device, lapack, loops
 from .arrays import Indices, Matrix, Vector
 from .compiler import compiled
-from .kernels import Kernel, RadialKernel, middle
+from .kernels import Kernel, RadialKernel, matrix_on, middle
 
 BYTES_PER_ENTRY = 12  # the kernel matrix, and its factor in single precision
 EPSILON = float(np.finfo(np.float64).eps)
@@ -20,9 +21,9 @@ def factor_with_jitter(make: Callable[[], Matrix], ridge: Vector | float) -> tup
     """The Cholesky factor of ``make() + diag(ridge)``, and the jitter that rounding called for."""
     for attempt in range(8):
         matrix = make()
-        floor = 10.0**attempt * EPSILON * abs(matrix.trace())
-        matrix[np.diag_indices(len(matrix))] += np.maximum(ridge, floor)
-        if lapack.cholesky(matrix):
+        floor = 10.0**attempt * EPSILON * abs(float(matrix.trace()))
+        matrix[np.diag_indices(len(matrix))] += device.beside(matrix, np.maximum(ridge, floor))
+        if device.solver(matrix).cholesky(matrix):
             return matrix, max(0.0, floor - float(np.min(ridge)))
         del matrix
     raise ValueError(
@@ -31,9 +32,9 @@ def factor_with_jitter(make: Callable[[], Matrix], ridge: Vector | float) -> tup
 
 
 def solve_factored(factor: Matrix, y: Matrix) -> Matrix:
-    rows = np.array(y.T, order="C")
-    lapack.cholesky_solve(factor, rows)
-    return rows.T
+    rows = device.beside(factor, np.array(y.T, order="C"))
+    device.solver(factor).cholesky_solve(factor, rows)
+    return device.fetched(rows).T
 
 
 def solve_groups(
@@ -44,20 +45,24 @@ def solve_groups(
     Returns a row of coefficients for each member, and the largest jitter added.
     """
     out, jitter = np.zeros((len(members), y.shape[1])), 0.0
-    unsolved = np.diff(bounds) > 0
-    if isinstance(kernel, RadialKernel) and unsolved.any():
+    unsolved, gpu = np.diff(bounds) > 0, device.gpu_for(np.sum(np.diff(bounds) ** 2.0))
+    if isinstance(kernel, RadialKernel) and gpu:
+        out, unsolved = gpu.solve_groups(kernel.scaling(X), X, y, ridge, members, bounds)
+    elif isinstance(kernel, RadialKernel) and unsolved.any():
         rows, y = kernel.scale(X, middle(X)), np.ascontiguousarray(y)
         _solve_groups(out, unsolved, rows, y, ridge, members, bounds, kernel.formula.profile)
     for group in np.flatnonzero(unsolved):
         span = slice(bounds[group], bounds[group + 1])
-        factor, added = factor_kernel(kernel, X[members[span]], ridge[members[span]])
+        factor, added = factor_kernel(kernel, X[members[span]], ridge[members[span]], gpu)
         out[span], jitter = solve_factored(factor, y[members[span]]), max(jitter, added)
         del factor
     return out, jitter
 
 
-def factor_kernel(kernel: Kernel, X: Matrix, ridge: Vector | float) -> tuple[Matrix, float]:
-    return factor_with_jitter(lambda: kernel.matrix(X, X), ridge)
+def factor_kernel(
+    kernel: Kernel, X: Matrix, ridge: Vector | float, gpu: Any = None
+) -> tuple[Matrix, float]:
+    return factor_with_jitter(lambda: matrix_on(gpu, kernel, X, X), ridge)
 
 
 def solve(kernel: Kernel, X: Matrix, y: Matrix, ridge: Vector) -> Matrix:

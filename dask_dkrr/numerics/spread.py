@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from . import lapack
+from . import device
 from .arrays import Block, Matrix, Vector
-from .kernels import Kernel
+from .kernels import Kernel, matrix_on
 from .record import Record
 from .ridge import factor_kernel, solve
 
@@ -26,9 +26,9 @@ def unexplained(kernel: Kernel, centres: Matrix, factor: Matrix, X: Matrix) -> V
     out = kernel.diagonal(X)
     for start in range(0, len(X), BATCH_ROWS):
         rows = slice(start, start + BATCH_ROWS)
-        whitened = kernel.matrix(X[rows], centres)
-        lapack.substitute(factor, whitened, False)
-        out[rows] -= np.einsum("ij,ij->i", whitened, whitened)
+        whitened = matrix_on(device.gpu_holding(factor), kernel, X[rows], centres)
+        device.solver(factor).substitute(factor, whitened, False)
+        out[rows] -= device.fetched(np.einsum("ij,ij->i", whitened, whitened))
     return np.maximum(out, 0)
 
 
@@ -79,7 +79,13 @@ class SampledSpread(Record):
         return self.mean.predict(X)
 
     def variance(self, X: Matrix) -> Vector:
-        return unexplained(self.kernel, self.centres, self._factor, X) + self.noise
+        gpu = device.gpu_for(
+            len(self.centres) ** 2
+        )  # it factors afresh, so a model holds none of it
+        factor = (
+            factor_kernel(self.kernel, self.centres, self.ridge, gpu)[0] if gpu else self._factor
+        )
+        return unexplained(self.kernel, self.centres, factor, X) + self.noise
 
     @cached_property
     def _factor(self) -> Matrix:

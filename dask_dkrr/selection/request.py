@@ -11,6 +11,7 @@ from dask.utils import parse_bytes
 
 from ..methods import METHODS
 from ..methods.interface import Design
+from ..numerics.device import DEVICES
 from ..numerics.kernels import FORMULAS
 from ..storage.folders import PathLike
 
@@ -68,6 +69,12 @@ class Request:
             raise ValueError(
                 "sigma conflicts with a callable kernel, which sees the rows as given. "
                 "Put the width inside the callable, and leave sigma='auto'."
+            )
+        device = checked("device", lambda name: name in DEVICES, _listed(DEVICES))
+        if callable(kernel) and device != "cpu":
+            raise ValueError(
+                f"device={device!r} conflicts with a callable kernel, which runs on the CPU. "
+                f"Use one of {_listed(FORMULAS)}, or leave device='cpu'."
             )
         partitions = optional("partitions", _is_partitions, "a positive integer, 'chunks'")
         n_basis = optional("n_basis", _is_count, "a positive integer")

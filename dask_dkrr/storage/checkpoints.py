@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from ..numerics import device
 from ..numerics.kernels import CallableKernel
 from . import folders
 from .parts import Stored
@@ -101,6 +102,8 @@ class _Writer(pickle.Pickler):
         return None
 
     def reducer_override(self, value: Any) -> Any:
+        if device.gpu_holding(value):
+            return device.fetched(value).__reduce_ex__(5)
         if isinstance(value, type) or not dataclasses.is_dataclass(value):
             return NotImplemented
         fields = (field for field in dataclasses.fields(value) if field.init)  # and no caches

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ..numerics import device
 from ..numerics.kernels import CallableKernel
 from .parts import Stored
 
@@ -27,7 +28,7 @@ def _pieces(value: Any, within: tuple[int, ...], home: str | None) -> Iterator[A
     if id(value) in within:
         return
     inside: Any = ()
-    match value:
+    match value := device.fetched(value):
         case None | bool() | int() | float() | complex() | str() | bytes() | np.generic():
             yield (value.item() if isinstance(value, np.generic) else value,)
         case np.ndarray() if not value.dtype.hasobject:

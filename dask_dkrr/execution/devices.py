@@ -1,0 +1,33 @@
+"""Choosing the device of a computation, once it is known that the workers have it."""
+
+from contextlib import AbstractContextManager
+
+from ..numerics import device
+from .remote import await_workers
+from .resources import current_client
+
+
+def running_on(name: str) -> AbstractContextManager[None]:
+    """A context whose work, and the tasks that are built in it, use this device."""
+    require(name)
+    return device.using(name)
+
+
+def require(name: str) -> None:
+    """Refuse a device that the current workers do not all have."""
+    if name not in device.DEVICES:
+        raise ValueError(f"device={name!r} is not valid. Give 'cpu' or 'cuda'.")
+    for place, obstacle in _obstacles().items() if name == "cuda" else ():
+        if obstacle:
+            raise device.NoGpuError(
+                f"device='cuda' needs an NVIDIA GPU, but on {place} {obstacle}, "
+                "or use device='cpu'."
+            )
+
+
+def _obstacles() -> dict[str, str]:
+    client = current_client()
+    if client is None:
+        return {"this machine": device.obstacle()}
+    await_workers(client)
+    return {f"the worker {address}": each for address, each in client.run(device.obstacle).items()}
