@@ -111,6 +111,16 @@ def test_units_and_offsets_do_not_change_the_fit(n, gridded):
     np.testing.assert_allclose((moved - 288) / 13, DKRR().fit(X, y).predict(queries), atol=1e-4)
 
 
+def test_tuning_many_widths_on_few_rows_does_not_flatter_the_error():
+    ratios = []
+    for seed in range(6):
+        (X, y), (queries, observed) = problem(150, 20, seed), problem(1000, 20, seed=9)
+        model = DKRR().fit(X, y)
+        reported = model.report_["held_out_rmse"]["random"]["y"]
+        ratios.append(reported / rms(model.predict(queries) - observed))
+    assert np.mean(ratios) == pytest.approx(1, abs=0.12)
+
+
 def test_useless_features_are_found():
     X, y = problem(3000, 12)
     model = DKRR().fit(pd.DataFrame(X).add_prefix("f"), y)

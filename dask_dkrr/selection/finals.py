@@ -49,14 +49,23 @@ def decide(problem: Problem, proposals: Proposals, split: Split) -> Verdict:
         fallback = _finalists(problem, proposals, judge(problem, proposals, split, "random"))
         finalists = [*fallback, *finalists]
     verdict = _contest(problem, finalists, split)
+    if problem.is_exact:
+        verdict = replace(verdict, trial=_without_flattery(problem, verdict.trial))
     likelihood, held = problem.likelihood, verdict.trial.held.get("random")
     if held is None or held.size < FEWEST_TELLING_ROWS or not likelihood.free_noise:
         return verdict
-    # An exact fit was tuned on the very rows that it leaves out, which flatters it.
-    margin = min(0.4, 2 * (len(problem.owners) + 2) / held.size) if problem.is_exact else 0
-    if gain(verdict.trial.losses("random"), judges.losses(held.y, held.w)) > margin:
+    if gain(verdict.trial.losses("random"), judges.losses(held.y, held.w)) > 0:
         return verdict
     return _contest(problem, [_patternless(problem, verdict.winner.method, judged.estimate)], split)
+
+
+def _without_flattery(problem: Problem, trial: Trial) -> Trial:
+    """An exact fit was tuned on the very rows that it leaves out: Akaike's final error corrects."""
+    residuals = trial.residuals["random"]
+    settings = problem.owners.max() + 3 if problem.likelihood.free_widths else 1
+    share = min(settings / len(residuals), 1 / 3)
+    corrected = residuals * math.sqrt((1 + share) / (1 - share))
+    return replace(trial, residuals=trial.residuals | {"random": corrected})
 
 
 def _patternless(problem: Problem, method: str, estimate: Estimate) -> Finalist:
