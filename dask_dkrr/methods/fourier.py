@@ -154,7 +154,7 @@ def fit(job: Job, kernel: Kernel, lam: float, sums: Sums | None = None) -> Fit:
     wanted = min(int(max(16 * freedom, 2000)), survey.size)
     sample = survey.sample.take(slice(min(wanted, SPREAD_ROWS)))
     # Too thin a sample would have gaps where the rows have none, so its kernel is widened.
-    axes = max(1, np.count_nonzero(survey.high - survey.low > kernel.widths))
+    axes = int(np.sum(survey.high - survey.low > kernel.widths)) or 1
     wide = replace(kernel, widths=kernel.widths * (wanted / sample.size) ** (1 / axes))
     frame = Frame.around(wide, sample.X)
     distinct = merge_duplicates(sample._replace(X=frame.snap(sample.X)))
