@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: help demo test lint format papers benchmark clean
+.PHONY: help demo test lint format docs papers benchmark clean
 
 help:  ## List the chores
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "make %-10s %s\n", $$1, $$2}' Makefile
@@ -11,7 +11,7 @@ demo: .venv/has-plot  ## Fit real terrain from Zarr, and draw output/terrain.png
 	$(BIN)/python examples/terrain.py
 
 test: .venv/has-test  ## Run the tests
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/has-lint  ## Check style, types and import layers
 	$(BIN)/ruff check .
@@ -22,6 +22,9 @@ lint: .venv/has-lint  ## Check style, types and import layers
 format: .venv/has-lint  ## Format the code
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+
+docs: .venv/has-plot  ## Rebuild the API reference from the docstrings
+	$(BIN)/python docs/build_api.py
 
 papers: .venv/has-plot  ## Reproduce the papers' claims, and redraw the figures in docs/
 	$(BIN)/python examples/papers.py --out docs/figures

@@ -54,6 +54,12 @@ class _Group:
     intercept: Vector
     job: Job
 
+    @property
+    def telling_rows(self) -> int:
+        """Constant targets tell tuning nothing."""
+        found = self.job.data.survey
+        return found.size if found.moments.scatter.any() else 0
+
 
 def fit(
     request: Request, table: Table, targets: Targets, features: Features, unlabeled: Table | None
@@ -81,7 +87,7 @@ def fit(
         data, *extra = (Source(scan.rows, scan.survey) for scan in scans)
         whole = Job(data, sizes, design, workspace.of([s.chunks for s in scans]), resources, *extra)
         groups = _groups(whole, sample_size, request.fit_intercept)
-        lead = max(groups, key=lambda group: group.job.data.survey.size)
+        lead = max(groups, key=lambda group: group.telling_rows)
         choice = workspace.of("choice", methods).once(
             partial(choose, request, methods, features, lead.job)
         )

@@ -144,3 +144,11 @@ def test_a_prediction_loads_only_the_tiles_that_it_touches(small_tiles, monkeypa
     monkeypatch.setattr(Stored, "load", lambda part: loads.append(part) or read(part))
     assert model.predict(np.array([[0.01, 0.01]])) == pytest.approx(3.09, abs=0.1)
     assert len(loads) == 1
+
+
+@pytest.mark.parametrize("n", [2500, 6000])
+def test_smooth_rows_lose_no_accuracy_to_far_cells(n):
+    X = np.random.default_rng(0).random((n + 500, 2))
+    y = np.sin(40 * X[:, 0]) * np.cos(30 * X[:, 1])
+    model = estimator(kernel="gaussian", sigma=0.07, lam=1e-6 / n).fit(X[:n], y[:n])
+    assert np.median(abs(model.predict(X[n:]) - y[n:])) < 1e-4

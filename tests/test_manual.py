@@ -34,3 +34,8 @@ def test_the_papers_example_draws_the_figures_in_the_manual(example, tmp_path):
     assert [float(slope) < -0.5 for slope in slopes] == [True, True]
     shown = re.findall(r"figures/(\w+\.png)", (ROOT / "docs/theory.md").read_text("utf-8"))
     assert {path.name for path in tmp_path.iterdir()} == set(shown)
+
+
+def test_the_api_reference_is_up_to_date():
+    built = runpy.run_path(str(ROOT / "docs/build_api.py"))["reference"]()
+    assert built == (ROOT / "docs/api.md").read_text("utf-8"), "run `make docs`"

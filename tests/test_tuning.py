@@ -260,3 +260,10 @@ def test_fourier_refuses_rather_than_blurs_rows_with_a_far_outlier():
 def test_grid_search_runs_over_the_settings():
     search = GridSearchCV(DKRR(kernel="gaussian", lam=1e-5), {"sigma": [0.003, 0.3]}, cv=2)
     assert search.fit(*problem(300)).best_params_ == {"sigma": 0.3}
+
+
+def test_a_constant_target_does_not_flatten_one_with_a_gap():
+    X, y = problem(300)
+    Y = np.column_stack([np.ones(300), y])
+    Y[3, 1] = np.nan
+    assert rms(DKRR().fit(X, Y).predict(X)[:, 1] - truth(X)) < NOISE / 2

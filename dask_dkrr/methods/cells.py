@@ -71,14 +71,12 @@ def cell_shape(kernel: RadialKernel, sample: Matrix, rows: int) -> CellShape:
     Cells are as large as a fixed amount of work allows, so small inputs get larger ones.
     """
     if is_thin(sample):
-        overlap, blend, fewest, flops = 4, 8, 160, 1.6e10
+        # Only the roughest kernel extrapolates safely from cells with no row near the query.
+        overlap, fewest, flops = 4, 160, 1.6e10
+        blend = 8 if kernel.formula.smoothness < 1 else overlap
     else:  # the rougher the kernel, the better they screen
-        overlap, blend, fewest, flops = (
-            6,
-            14,
-            480,
-            6e10 if kernel.formula.smoothness > 2 else 1.1e10,
-        )
+        overlap, blend, fewest = 6, 14, 480
+        flops = 6e10 if kernel.formula.smoothness > 2 else 1.1e10
     size = np.clip(math.sqrt(3 * flops / (overlap * rows)), fewest, LARGEST_SHAPE.most_rows // 2)
     return CellShape(int(size) // overlap, overlap, blend)
 

@@ -105,6 +105,7 @@ class Patchwork(Record):
         the nearest, all weights would vanish and the surface jump, so ``R`` keeps a margin.
         """
         X, count = X.clip(-1e100, 1e100), len(self.centres)
+        overlap = min(overlap, max(count // 2, 1))  # else the farthest cells would have a say
         pending, wanted, found = np.arange(len(X)), overlap + 1, []
         while len(pending):
             distances, cells = nearest(self._tree, X[pending], wanted)
