@@ -2,10 +2,12 @@
 
 import os
 import signal
+import subprocess
 import sys
 import threading
 import time
 from functools import partial
+from pathlib import Path
 
 import dask
 import psutil
@@ -24,7 +26,7 @@ from failures import (
     wait_until,
 )
 
-from dask_dkrr.execution import remote
+from dask_dkrr.execution import clusters, remote
 from dask_dkrr.execution.clusters import connect
 from dask_dkrr.execution.resources import Resources
 from dask_dkrr.execution.tasks import task, tree_reduce
@@ -184,6 +186,22 @@ def test_bad_requests_are_refused_and_ctrl_c_still_fails(arguments, message):
     with pytest.raises(ValueError, match=message):
         connect(**arguments).__enter__()
     assert signal.getsignal(signal.SIGINT) is handler
+
+
+@pytest.mark.parametrize("kind", ["slurm", "pbs", "sge", "lsf"])
+def test_a_job_finds_its_keys_whatever_the_folder_is_called(kind, tmp_path, monkeypatch):
+    (folder := tmp_path / "Ann's data (2) $HOME").mkdir()
+    monkeypatch.chdir(folder)
+    settings = {"cores": 1, "memory": "1GB", "scheduler-options": {"host": "127.0.0.1"}}
+    settings |= {"python": "printf '%s\\n'", "job-script-prologue": ["echo prologue"]}
+    settings |= {"use-stdin": True}  # or else LSF is asked for its version
+    settings = {f"jobqueue.{kind}.{name}": value for name, value in settings.items()}
+    clusters._import_jobqueue()
+    with dask.config.set(settings), clusters._queue(kind) as queue:
+        script = queue.job_script() + "\npwd"
+        words = subprocess.check_output(["bash", "-c", script], cwd="/", text=True).splitlines()
+        assert words[0] == "prologue"
+        assert Path(words[-1], words[words.index("--tls-key") + 1]).is_file()
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Starting or joining a Dask cluster for the length of a ``with`` block."""
 
 import os
+import shlex
 import signal
 import threading
 import time
@@ -127,9 +128,14 @@ def _queue(kind: str) -> Any:
             f"jobqueue.{kind}.memory in ~/.config/dask/jobqueue.yaml."
         )
     own_keys = dask.config.get("distributed.comm.require-encryption", None)
+    prologue = setting("job-script-prologue") or setting("env-extra") or []
+    if not (keys := setting("shared-temp-directory")):
+        # dask-jobqueue writes the keys' paths into the job script unquoted, so they are relative.
+        keys, prologue = os.curdir, [*prologue, f"cd {shlex.quote(os.getcwd())}"]
     return start(
         security=Security() if own_keys else True,
-        shared_temp_directory=setting("shared-temp-directory") or os.getcwd(),
+        shared_temp_directory=keys,
+        job_script_prologue=prologue,
         scheduler_options={"dashboard_address": f"{LOOPBACK}:0", **setting("scheduler-options")},
     )
 
