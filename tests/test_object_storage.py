@@ -134,7 +134,21 @@ def test_a_vanished_bucket_is_an_error(s3, bucket, tmp_path):
     np.testing.assert_array_equal(load(tmp_path / "model").predict(PROBES), model.predict(PROBES))
 
 
-@pytest.mark.parametrize("url", [f"s3://{KEY}:{SECRET}@b/w", f"s3://b/w?X-Amz-Signature={SECRET}"])
+def test_a_url_that_reads_as_a_pattern_removes_nothing(s3, bucket, stored):
+    s3.pipe(f"{bucket}/run1/notes", b"mine")
+    result = run(f"convert {bucket}/data.zarr {bucket}/run[1]")
+    assert s3.cat(f"{bucket}/run1/notes") == b"mine"
+    assert "reads as a pattern" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        f"s3://{KEY}:{SECRET}@b/w",
+        f"s3://b/w?X-Amz-Signature={SECRET}",
+        f"https://{SECRET}@127.0.0.1/w",
+    ],
+)
 def test_a_url_with_credentials_is_refused_and_not_repeated(s3, url):
     with pytest.raises(ValueError, match="holds credentials") as refusal:
         estimator("fourier", workdir=url).fit(*rows())

@@ -1,6 +1,7 @@
 """Folders on any file system that fsspec knows."""
 
 import errno
+import glob
 import os
 import re
 import uuid
@@ -15,7 +16,9 @@ from ..execution.resources import current_client
 PathLike = str | os.PathLike[str]
 
 UNFINISHED = ".unfinished"
-_CREDENTIALS = re.compile(r"://[^/:@]*:[^@]*@|://.*[?&][\w-]*(sig|token|key)\w*=", re.IGNORECASE)
+_CREDENTIALS = re.compile(
+    r"://[^/:@]*:[^@]*@|https?://[^/]*@|://.*[?&][\w-]*(sig|token|key)\w*=", re.IGNORECASE
+)
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -63,7 +66,11 @@ def entries(url: str) -> list[str]:
     """The names in a folder, none if there is no such folder; a file is its own entry."""
     if not exists(url):
         return []
-    return [name.rstrip("/").rsplit("/", 1)[-1] for name in filesystem(url).ls(url, detail=False)]
+    try:
+        paths = filesystem(url).ls(url, detail=False)
+    except FileNotFoundError:  # another run has just cleared it
+        return []
+    return [path.rstrip("/").rsplit("/", 1)[-1] for path in paths]
 
 
 def remove(url: str) -> None:
@@ -121,8 +128,12 @@ def writing_to(url: str) -> Iterator[None]:
 
 
 def require_writable(url: str) -> None:
-    """Fail now, and not after the work, if nothing can be written at this local path."""
+    """Fail now, and not after the work, if nothing can be written at this path."""
     if "://" in url:
+        if glob.has_magic(url):  # fsspec would remove all that it matches
+            raise ValueError(
+                f"{url} holds *, ? or [, and so reads as a pattern. Choose another URL."
+            )
         return
     nearest = _nearest(url)
     if not os.path.isdir(nearest):
