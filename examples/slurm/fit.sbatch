@@ -11,7 +11,12 @@
 # jobqueue.yaml describes those jobs. If this job is cut short, submit it again: it continues.
 set -euo pipefail
 data=$1 target=$2
+model=$(basename "$data" .zarr).$target.model.zarr
 cluster=(--cluster slurm --workers "${WORKERS:-8}" --wait "2 hours" --workdir work)
 
-[ -e model.zarr ] || dkrr fit "$data" --target "$target" --out model.zarr "${cluster[@]}"
-dkrr predict model.zarr "$data" --out predicted.zarr "${cluster[@]}"
+if [ -e "$model" ]; then
+    echo "Using $model, which an earlier job fitted. If the data has changed since, remove it."
+else
+    dkrr fit "$data" --target "$target" --out "$model" "${cluster[@]}"
+fi
+dkrr predict "$model" "$data" --out predicted.zarr "${cluster[@]}"
