@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -29,6 +29,7 @@ from .storage.workspace import Workspace
 
 FEWEST_CHECKPOINTS = 16  # in a pass, so that a failure loses little of it
 KERNEL_PROBES = 32
+MOSTLY_NOISE = 0.8  # of a target's variance
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,10 +88,7 @@ def fit(
         data, *extra = (Source(scan.rows, scan.survey) for scan in scans)
         whole = Job(data, sizes, design, workspace.of([s.chunks for s in scans]), resources, *extra)
         groups = _groups(whole, sample_size, request.fit_intercept)
-        lead = max(groups, key=lambda group: group.telling_rows)
-        choice = workspace.of("choice", methods).once(
-            partial(choose, request, methods, features, lead.job)
-        )
+        lead, choice = _tuned(groups, partial(choose, request, methods, features), methods)
         fits = [_fit(group.job, choice, group is lead) for group in groups]
 
     for warning in {str(w): w for fit in fits for w in fit.warnings}.values():
@@ -170,6 +168,20 @@ def _groups(job: Job, sample_size: int, fit_intercept: bool) -> list[_Group]:
         source = _centred(source) if fit_intercept else source
         groups.append(_Group(targets, intercept, replace(job, data=source, workspace=workspace)))
     return groups
+
+
+def _tuned(
+    groups: list[_Group], tune: Callable[[Job], Choice], methods: list[str]
+) -> tuple[_Group, Choice]:
+    """Tune on the largest group with a pattern: settings that suit noise would flatten the rest."""
+    tried = []
+    for group in sorted(groups, key=lambda group: -group.telling_rows):
+        choice = group.job.workspace.of("choice", methods).once(partial(tune, group.job))
+        errors, variance = choice.errors.get("random"), group.job.data.survey.moments.variance
+        if errors is None or (errors**2 < MOSTLY_NOISE * variance).any():
+            return group, choice
+        tried.append((group, choice))
+    return tried[0]
 
 
 def _fit(job: Job, choice: Choice, tuned_on: bool) -> Fit:

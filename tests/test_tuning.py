@@ -267,3 +267,10 @@ def test_a_constant_target_does_not_flatten_one_with_a_gap():
     Y = np.column_stack([np.ones(300), y])
     Y[3, 1] = np.nan
     assert rms(DKRR().fit(X, Y).predict(X)[:, 1] - truth(X)) < NOISE / 2
+
+
+def test_a_target_of_pure_noise_does_not_flatten_one_with_fewer_rows():
+    X, y = problem(400)
+    Y = np.column_stack([np.random.default_rng(5).normal(size=400), y])
+    Y[:50, 1] = np.nan
+    assert rms(DKRR().fit(X, Y).predict(X)[:, 1] - truth(X)) < NOISE / 2
