@@ -32,7 +32,7 @@ def ferret_file():
 
 @pytest.fixture(scope="session")
 def cluster():
-    options = {"host": "127.0.0.1", "dashboard_address": None}
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
         yield cluster
 

@@ -156,7 +156,8 @@ def _precondition(survey: Survey, basis: Basis, lam: float) -> _Start:
 
     single = isinstance(basis.kernel, RadialKernel) and _rounding(basis, probes.X) <= lam
     working, here = basis.in_precision(np.float32 if single else float), Resources.here()
-    parts = sample.split(1 if device.gpu_holding(basis.factor) else min(here.threads, 4))
+    count = 4 if sample.size >= 6 * basis.size else 2  # not the threads': it changes the rounding
+    parts = sample.split(1 if device.gpu_holding(basis.factor) else count)
     sums = [task(working.resident_equations, part) for part in parts]
     hessian, moment = here.compute("Preconditioning", task(_sum, sums))[0]
     factor, _ = factor_with_jitter(hessian.copy, lam)
