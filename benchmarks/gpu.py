@@ -1,14 +1,11 @@
-"""Ten million rows on a GPU: nystrom against PyTorch and Falkon, and cells against the CPU.
+"""Ten million rows on a GPU: nystrom against PyTorch, and cells against the CPU.
 
-It needs PyTorch, and takes in Falkon where that is importable.
+It needs PyTorch.
 """
 
 import contextlib
-import io
-import itertools
 import time
 
-import falkon_peer
 import numpy as np
 import torch
 import torch_peer
@@ -71,7 +68,7 @@ def race(peer, data, goal, limit):
             raise FinishedError
         start += time.perf_counter() - now
 
-    with contextlib.suppress(FinishedError), contextlib.redirect_stdout(io.StringIO()):
+    with contextlib.suppress(FinishedError):
         peer(*(torch.from_numpy(array).cuda() for array in data[:2]), judge)
     return path[-1][1], min(path)[0], len(path)
 
@@ -94,32 +91,6 @@ def pytorch(dtype):
     return peer
 
 
-def falkon(dtype, keops):
-    """Its fastest form, which keeps all rows on the GPU."""
-    import falkon
-
-    options = falkon.FalkonOptions(
-        keops_active=keops, never_store_kernel=True, cg_tolerance=0, cg_full_gradient_every=100
-    )
-    kernel = falkon.kernels.GaussianKernel(SIGMA / 2**0.5, opt=options)
-
-    def peer(X, y, judge):
-        centre, mean = X.mean(0), y.mean()
-
-        class Observed(falkon.InCoreFalkon):
-            def _get_callback_fn(self, X, Y, Xts, Yts, landmarks, precond):
-                def predict(queries, beta):
-                    rows = (queries - centre).to(dtype)
-                    return mean + kernel.mmv(rows, landmarks, precond.apply(beta))[:, 0]
-
-                return lambda it, beta, train_time: judge(lambda queries: predict(queries, beta))
-
-        model = Observed(kernel, LAM, LANDMARKS, maxiter=999, seed=0, error_fn=max, options=options)
-        model.fit((X - centre).to(dtype), (y - mean).to(dtype)[:, None])
-
-    return peer
-
-
 def nystrom():
     data = friedman()
     settings = {"kernel": "gaussian", "sigma": SIGMA, "lam": LAM, "n_basis": LANDMARKS}
@@ -129,8 +100,6 @@ def nystrom():
     print(f"  {report['n_basis']:,} independent landmarks")
     precisions, times = (torch.float32, torch.float64), []
     peers = {f"PyTorch, {dtype}": pytorch(dtype) for dtype in precisions}
-    for dtype, keops in itertools.product(precisions, ("force", "no") * falkon_peer.AVAILABLE):
-        peers[f"Falkon, {dtype}, keops_active={keops}"] = falkon(dtype, keops)
     for name, peer in peers.items():
         try:
             race(peer, data, 0, 0)  # compiles, and warms up
