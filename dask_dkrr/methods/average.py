@@ -13,6 +13,7 @@ from dask.delayed import Delayed
 from dask.utils import format_bytes
 
 from ..data.shuffle import random_ranges
+from ..execution import blas
 from ..execution.tasks import shared, task, tree_reduce
 from ..numerics import penalty, ridge
 from ..numerics.arrays import Block, Indices, concatenate, even_bounds
@@ -91,9 +92,10 @@ def fit(job: Job, kernel: Kernel, lam: float) -> Fit:
     rows = survey.size // model.partitions
     sample = survey.sample.take(slice(design.n_basis or min(rows, MOST_SPREAD_ROWS)))
     noise = rows * ridge_lam
-    amplitude = likeliest_amplitude(kernel, survey.sample, noise)
-    spread = SampledSpread.of(model, kernel, sample, ridge_lam, noise)
-    warnings = _bias_warnings(job, kernel, ridge_lam, model.partitions)
+    with blas.threads(1):  # waking BLAS's threads costs more than these small solves do
+        amplitude = likeliest_amplitude(kernel, survey.sample, noise)
+        spread = SampledSpread.of(model, kernel, sample, ridge_lam, noise)
+        warnings = _bias_warnings(job, kernel, ridge_lam, model.partitions)
     return Fit(spread, amplitude, amplitude * noise, 1, model.jitter, details, warnings)
 
 

@@ -14,7 +14,7 @@ import cupy as cp
 from ..arrays import Matrix
 from ..loops import Profile
 
-LANES = 4  # calls that use the GPU at once, which bounds its memory whatever the number of threads
+LANES = 4  # streaming calls that use the GPU at once, whatever the number of threads
 SLICE_BYTES = 2**23
 THREADS = 128  # in a block
 
