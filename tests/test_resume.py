@@ -105,7 +105,9 @@ def test_a_killed_fit_continues_on_other_threads(method, tmp_path, saves, monkey
 
     with dask.config.set(num_workers=3):
         assert len(saves.of(resumed.fit, *lazy_rows())) == total - limit
-    np.testing.assert_allclose(resumed.predict(PROBES), whole.predict(PROBES), atol=1e-9)
+    # nystrom works in single precision, whose rounding follows the threads.
+    tolerance = 1e-4 if method == "nystrom" else 1e-9
+    np.testing.assert_allclose(resumed.predict(PROBES), whole.predict(PROBES), atol=tolerance)
     assert not leftovers(resumed.workdir)
     assert len(os.listdir(resumed.workdir)) == len(os.listdir(whole.workdir))
 

@@ -36,7 +36,8 @@ from dask_dkrr.storage import workspace
 @pytest.fixture(scope="module")
 def mortal():
     """Two worker processes, which are replaced when they die."""
-    with connect(2) as client:
+    # Dask retires a worker that is absent 15 s after it died, as it may be by the next test's hand.
+    with dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}), connect(2) as client:
         yield client
 
 
