@@ -1,4 +1,4 @@
-# conda env create && conda activate dask_dkrr
+# conda env create && conda activate dask_dkrr && python -m pytest
 name: dask_dkrr
 channels:
   - conda-forge
@@ -27,6 +27,17 @@ dependencies:
   - matplotlib-base
   - netcdf4
   - s3fs
+  # The tests
+  - flask
+  - flask-cors
+  - hypothesis
+  - ipykernel
+  - moto
+  - nbclient
+  - nbformat
+  - pytest
+  - pytest-xdist
+  - setuptools>=68
   - pip
   - pip:
       - --editable .  # also brings duckdb
