@@ -125,9 +125,10 @@ def test_a_failed_save_changes_nothing(saved, tmp_path):
 def test_an_interrupt_after_the_last_write_keeps_the_new_model(saved, monkeypatch):
     other, write = fitted(-Y), folders.write_file
 
-    def interrupted(*arguments):
-        write(*arguments)
-        raise KeyboardInterrupt
+    def interrupted(url, *pieces):
+        write(url, *pieces)
+        if url.endswith("model/zarr.json"):
+            raise KeyboardInterrupt
 
     monkeypatch.setattr(folders, "write_file", interrupted)
     with pytest.raises(KeyboardInterrupt):

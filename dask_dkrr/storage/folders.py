@@ -90,6 +90,11 @@ def unique_name(prefix: str) -> str:
     return f"{prefix}-{uuid.uuid4().hex[:16]}"
 
 
+def is_unique_name(name: str, prefix: str) -> bool:
+    """Whether :func:`unique_name` made this, or it is the draft of such a file."""
+    return bool(re.fullmatch(f"{re.escape(prefix)}(-[0-9a-f]{{16}})+", name))
+
+
 def write_file(url: str, *pieces: Any) -> None:
     """Write buffers to a file that appears whole or not at all."""
     if "://" in url:  # object stores publish on close
@@ -171,9 +176,13 @@ def new_folder(url: str) -> Iterator[str]:
 
 def _rename(draft: str, url: str) -> None:
     os.makedirs(os.path.dirname(url), exist_ok=True)
-    with suppress(FileNotFoundError):
-        os.rmdir(url)
-    os.replace(draft, url)
+    try:
+        with suppress(FileNotFoundError):
+            os.rmdir(url)
+        os.replace(draft, url)
+    except OSError:
+        require_new(url)  # another run may just have taken the name
+        raise
 
 
 def _copy(draft: str, url: str) -> None:

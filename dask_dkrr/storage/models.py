@@ -1,15 +1,18 @@
 """Saved models: a Zarr group of parts, whose attributes name the part at the top.
 
 Parts get fresh names and the attributes are replaced last, in one write. So at every moment the
-group holds either the whole of the old model or the whole of the new one.
+group holds either the whole of the old model or the whole of the new one. Saves to one path take
+turns, since each removes the parts that its own model does not need.
 """
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from . import folders
+from .claims import CLAIM, alone_in
 from .parts import PREFIX, DamagedModelError, Stored, write_part
 
 FORMAT = "dask_dkrr"
@@ -20,13 +23,14 @@ METADATA = "zarr.json"
 def check_destination(path: folders.PathLike, overwrite: bool) -> None:
     """Refuse to write where that would replace anything but a model, or a model unasked."""
     url = folders.locate(path)
+    names = folders.entries(url)  # first, as another save may end between the two looks
     if _attributes(url) is not None:
         if not overwrite:
             raise FileExistsError(
                 f"{url} already holds a model. Choose another path, or replace it with "
                 "overwrite=True (--overwrite on the command line)."
             )
-    elif not all(map(_is_ours, folders.entries(url))):
+    elif not all(_is_ours(name) or folders.is_unique_name(name, CLAIM) for name in names):
         raise FileExistsError(
             f"{url} exists and is not a model, so it is never replaced. Choose another path."
         )
@@ -36,12 +40,14 @@ def check_destination(path: folders.PathLike, overwrite: bool) -> None:
 def save_model(path: folders.PathLike, model: Any, overwrite: bool) -> None:
     check_destination(path, overwrite)
     url = folders.locate(path)
-    if "://" in url or folders.exists(url):
-        with folders.writing_to(url):
-            _write_into(url, model)
-    else:
-        with folders.new_folder(url) as draft:
-            _write_into(draft, model)
+    if "://" not in url and not folders.exists(url):
+        with suppress(FileExistsError):  # another save has made the folder meanwhile
+            with folders.new_folder(url) as draft:
+                _write_into(draft, model)
+            return
+    with folders.writing_to(url), alone_in(url):
+        check_destination(path, overwrite)
+        _write_into(url, model)
 
 
 def _write_into(url: str, model: Any) -> None:
@@ -120,9 +126,4 @@ def _our_entries(url: str) -> set[str]:
 
 def _is_ours(name: str) -> bool:
     """Whether this is a part, or what is left of a save that was killed."""
-    prefix, _, suffix = name.rpartition("-")
-    return (
-        prefix in (PREFIX, METADATA)
-        and len(suffix) == 16
-        and set(suffix) <= set("0123456789abcdef")
-    )
+    return folders.is_unique_name(name, PREFIX) or folders.is_unique_name(name, METADATA)
