@@ -114,6 +114,8 @@ REFUSED = {
     "word among numbers": (CLEAN.replace("2.25", "about 2"), "'about 2' in data row 2"),
     "late word": (CLEAN + "2024-01-01,1,1,a\n" * 30000 + "2024-01-01,1,x,a", "data row 30,005"),
     "units in cells": (re.sub(r"(\d+),(?=[a-z])", r"\1 m,", CLEAN), "'12500 m'"),
+    "underscores": (CLEAN.replace("2.25", "2_25"), "'2_25' in data row 2"),
+    "two signs": (CLEAN.replace("2.25", "+-2"), "'+-2' in data row 2"),
     "brackets": (CLEAN.replace("-1.5", "(1.5)"), "'(1.5)'"),
     "word in the first row": (CLEAN.replace("-1.5", "west"), "'west' in data row 1"),
     "two files in one": (CLEAN * 2, "repeats the header"),

@@ -84,12 +84,17 @@ class Column:
     def __init__(self, database: Any, key: str, name: str, reading: Reading) -> None:
         self._database, self._key, self._name, self._reading = database, key, name, reading
         marks = [mark.lower() for mark in reading.missing]
-        self._value = self._without([*NO_VALUE, *marks])
+        # A cast tells plain numbers far sooner than a pattern does. Fill values lie beyond 1e30.
+        tests = [f"NOT contains({key}, '{sign}')" for sign in (" ", "_", "+-")]
+        tests += [f"lower({key}) != {quoted(mark)}" for mark in marks]
+        self._plain = f"abs(try_cast({key} AS DOUBLE)) < 1e30 AND {' AND '.join(tests)}"
+        unusual = self._without([*NO_VALUE, *marks])
+        self._value = f"CASE WHEN {self._plain} THEN {key} ELSE {unusual} END"
         levels = {level.lower() for level in reading.levels.get(name, ())}
         blanks = [""] if name in reading.categories else [m for m in MISSING if m not in levels]
         self._label = self._without([*blanks, *marks])
         self._whole = not self._find(f"NOT {_matches(WHOLE)}")
-        self._marks = [m for m in NUMBER if self._whole or not self._find(f"NOT {_is_number(m)}")]
+        self._marks = [mark for mark in NUMBER if self._whole or not self._first_odd(mark)]
 
     @property
     def decimal(self) -> str | None:
@@ -136,7 +141,7 @@ class Column:
         plain = f"translate(v, {quoted(mark + '−' + ('.,' + GROUPING).replace(mark, ''))}, '.-')"
         number = f"coalesce(try_cast({simple} AS {kind}), {plain}::{kind})"
         warning = None
-        suspects = f"regexp_matches({self._key}, '-99|[eE]')"
+        suspects = " OR ".join(f"contains({self._key}, '{sign}')" for sign in ("-99", "e", "E"))
         if found := self._find(f"{number} IN {SENTINELS}", suspects):
             warning = (
                 f"Column {self._name!r} holds {found[1]}, which is taken as a number. "
@@ -146,7 +151,7 @@ class Column:
 
     def _not_numbers(self, mark: str) -> Meaning:
         return self._fault(
-            self._find(f"NOT {_is_number(mark)}"),
+            self._first_odd(mark),
             "which is not a plain number. Correct it, or name it with --missing. If the column "
             f"holds labels, add --categories {self._name}; to leave it out, --drop {self._name}.",
         )
@@ -206,6 +211,11 @@ class Column:
         # Through a lambda, so that the value is worked out once.
         query = f"FROM {rows} WHERE list_transform([v], lambda v: v IS NOT NULL AND {condition})[1]"
         return first_row(self._database, f"{query} LIMIT 1")
+
+    def _first_odd(self, mark: str) -> Any:
+        """The first row whose value is no number with this decimal mark."""
+        among = f"({self._plain}) IS NOT TRUE" if mark == "." else "true"
+        return self._find(f"NOT {_is_number(mark)}", among)
 
     def _fits(self, sql: str) -> bool:
         return not self._find(f"({sql}) IS NULL")

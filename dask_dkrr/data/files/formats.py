@@ -7,7 +7,6 @@ from contextlib import ExitStack, contextmanager
 from ...storage import folders
 from ..tabular import require_names
 from .arrays import open_netcdf, open_zarr
-from .csv import Csv
 from .parquet import Parquet
 from .source import Reading, Source
 
@@ -49,6 +48,8 @@ def open_file(path: str, reading: Reading) -> Iterator[Source]:
             case "parquet":
                 source = Parquet(path)
             case _:
+                from .csv import Csv  # only CSV files wait for DuckDB to load
+
                 source = Csv(path, reading, cleanup)
         require_names(reading.categories, source.names, path)
         source.categories = [*source.categories, *reading.categories]

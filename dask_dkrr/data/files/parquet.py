@@ -18,6 +18,8 @@ from ...execution.tasks import unique_key
 from ...storage import folders
 from .source import BATCH_ROWS, ROW, Source, as_array
 
+_DICTIONARY_BYTES = 2**17  # room for a grid's coordinates; measurements soon stop trying
+
 
 class Parquet(Source):
     def __init__(self, path: str) -> None:
@@ -86,6 +88,9 @@ def _read(piece: Any, schema: pa.Schema, convert: Callable[[Any], Any]) -> Any:
 def write_parquet(batches: Iterator[pa.Table], url: str) -> None:
     first = next(batches)
     schema = first.schema.remove_metadata()
-    with folders.filesystem(url).open(url, "wb") as file, pq.ParquetWriter(file, schema) as writer:
+    with (
+        folders.filesystem(url).open(url, "wb") as file,
+        pq.ParquetWriter(file, schema, dictionary_pagesize_limit=_DICTIONARY_BYTES) as writer,
+    ):
         for batch in itertools.chain([first], batches):
             writer.write_table(batch, BATCH_ROWS)

@@ -1,6 +1,5 @@
 """Writing new files, which appear under their names only when they are complete."""
 
-import itertools
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -9,12 +8,12 @@ import dask
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 import xarray as xr
 from dask.array.core import normalize_chunks
 
 from ...execution.resources import Resources
 from ...storage import folders
+from .delimited import write_csv
 from .formats import format_of
 from .parquet import write_parquet
 from .source import Source
@@ -22,9 +21,6 @@ from .source import Source
 # How values are packed means the same in every format; chunks and compression do not.
 _PORTABLE = {"dtype", "scale_factor", "add_offset", "_FillValue", "_Unsigned", "units", "calendar"}
 _CHUNK_BYTES = 2**25
-# A spreadsheet runs a cell that starts like this, unless it is a mere number or sign.
-_FORMULA = r"^\s*[=+@-]"
-_HARMLESS = r"^\s*[+−-]*([\d.,'’\s\x{a0}\x{202f}]*([eE][+-]?\d+)?|(?i:inf|infinity))\s*$"
 
 
 def check_destination(path: str) -> None:
@@ -89,34 +85,5 @@ def write_table(batches: Iterator[pa.Table], path: str, like: Source) -> None:
     with folders.new_folder(folders.locate(path)) as draft:
         if format_of(path) == "parquet":
             write_parquet(batches, draft)
-            return
-        name = path.lower()
-        delimiter = "\t" if name.endswith((".tsv", ".tsv.gz")) else like.delimiter
-        compression = "gzip" if name.endswith(".gz") else None
-        first = next(batches)
-        header = pa.table({name: [name] for name in first.column_names})
-        with folders.filesystem(draft).open(draft, "wb", compression=compression) as file:
-            for batch in itertools.chain([header, first], batches):
-                cells = [_cells(column, delimiter, like.decimal) for column in batch.columns]
-                lines = pc.binary_join_element_wise(*cells, delimiter).to_pylist()
-                file.write("".join(f"{line}\n" for line in lines).encode())
-
-
-def _cells(column: Any, delimiter: str, decimal: str) -> Any:
-    """A column as it stands in a CSV file."""
-    try:
-        text = column.cast(pa.string()).fill_null("")
-    except pa.ArrowException:
-        raise ValueError(f"CSV cannot hold values of type {column.type}. Use .parquet.") from None
-    if pa.types.is_floating(column.type):
-        text = pc.replace_substring(text, ".", decimal)
-    elif pa.types.is_timestamp(column.type):
-        text = pc.replace_substring_regex(text, r"\.0+(\D|$)", r"\1")
-    else:
-        matches = pc.match_substring_regex
-        runs = pc.and_not(matches(text, _FORMULA), matches(text, _HARMLESS))
-        text = pc.if_else(runs, pc.binary_join_element_wise("'", text, ""), text)
-    quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
-    # Every usual delimiter, since the program that opens the file may split at another one.
-    others = ",;\t".replace(decimal, "") + delimiter
-    return pc.if_else(pc.match_substring_regex(text, f'["\r\n{others}]'), quoted, text)
+        else:
+            write_csv(batches, draft, path.lower(), like.delimiter, like.decimal)
