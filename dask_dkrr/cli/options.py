@@ -70,7 +70,7 @@ def _takes(kind: Any, metavar: str, text: str, **details: Any) -> dict[str, Any]
 
 _DEVICE = _takes(str, "NAME", "Where to compute: cpu (the default), or cuda for NVIDIA GPUs.")
 
-selection = _together(
+_selection = _together(
     "selection",
     {
         "--target": _takes(names, "NAMES", "What to predict: v or u,v.", required=True),
@@ -82,7 +82,7 @@ selection = _together(
     },
 )
 
-settings = _together(
+_settings = _together(
     "settings",
     {
         "--method": _takes(str, "NAME", "How to fit: average, nystrom, cells or fourier."),
@@ -125,4 +125,11 @@ features = click.option(
     **_takes(names, "NAMES", "The model's features in order, if they have other names here."),
 )
 device = click.option("--device", default="cpu", **_DEVICE)
-as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+_unlabeled = click.option(
+    "--unlabeled", **_takes(str, "FILE", "More rows of features, for a semi-supervised fit.")
+)
+
+
+def problem(command: Command) -> Command:
+    """Add the options that state a fit."""
+    return _selection(_unlabeled(_settings(reading(command))))

@@ -1,6 +1,8 @@
-"""What surrounds a command: where it computes, how it fails, and what it prints."""
+"""What surrounds a command: how it starts, how it fails, and what it prints."""
 
 import functools
+import gc
+import importlib
 import json
 import signal
 import sys
@@ -9,7 +11,6 @@ from typing import Any
 
 import click
 
-from .cluster import on_cluster
 from .options import Command
 
 
@@ -39,23 +40,33 @@ def _message(error: Exception) -> str:
     )
 
 
-def computes(command: Command) -> Command:
-    """Marks a command that works on a Dask scheduler, and only within this call."""
-    command = on_cluster(command)
+def reports(command: Command) -> Command:
+    """Run a command that gives back facts and a text, and print whichever was asked for."""
 
+    @click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
     @functools.wraps(command)
-    def stoppable(**arguments: Any) -> Any:
+    def reporting(as_json: bool, **arguments: Any) -> None:
+        views = actions().views
         # A batch system ends a job with SIGTERM. Exiting properly removes unfinished output.
         before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         try:
-            return command(**arguments)
+            facts, text = command(**arguments)
         finally:
             signal.signal(signal.SIGTERM, before)
+        click.echo(json.dumps(views.as_json(facts), indent=2) if as_json else text)
 
-    return stoppable
+    return reporting
 
 
-def show(as_json: bool, facts: Any, text: str) -> None:
-    from .. import views
+@functools.cache
+def actions() -> Any:
+    """The module ``actions``, and with it the library.
 
-    click.echo(json.dumps(views.as_json(facts), indent=2) if as_json else text)
+    Searching all that they import for garbage, then and at exit, would add a third to the start.
+    """
+    gc.disable()
+    try:
+        return importlib.import_module(".actions", __package__)
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -1,0 +1,114 @@
+"""What each command does. It gives back its result as facts for scripts, and as text."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import asdict
+from typing import Any
+
+from .. import views
+from ..data.files import grids, transfer, writing
+from ..data.files.formats import open_file
+from ..data.files.source import Reading, Source
+from ..data.files.variables import Query, scoring_data, training_data
+from ..estimator import DKRR, load
+from ..execution.devices import require
+from ..selection.request import Request
+from ..storage import models
+
+Given = dict[str, Any]
+Result = tuple[dict[str, Any], str]
+
+
+def fit(out: str, overwrite: bool, **problem: Any) -> Result:
+    models.check_destination(out, overwrite)
+    require(problem["settings"].get("device", "cpu"))
+    with _problem(**problem) as (model, data):
+        model.fit(*data).save(out, overwrite)
+    return views.facts(model) | {"out": out}, f"{views.model_text(model)}\nSaved to {out}."
+
+
+def plan(**problem: Any) -> Result:
+    with _problem(**problem) as (model, data):
+        found = model.plan(*data)
+    return asdict(found), repr(found)
+
+
+def predict(
+    model: str,
+    file: str | None,
+    out: str,
+    grid: dict[str, str] | None,
+    std: bool,
+    where: str | None,
+    max_distance: Any,
+    features: list[str] | None,
+    device: str,
+    reading: Given,
+) -> Result:
+    writing.check_destination(out)
+    fitted = _load(model, device)
+
+    def evaluate(X: Any, mask: Any) -> Any:
+        return fitted.predict(X, std, mask, max_distance)
+
+    query = Query.of(fitted, features)
+    points = grids.regular_grid(grid or {}, fitted.report_["calendars"])
+    with _open(file, reading, levels=query.levels) if file else nullcontext(points) as source:
+        names = transfer.predict(evaluate, source, query, where, out)
+    return {"out": out, "variables": names}, f"Saved {', '.join(names)} to {out}."
+
+
+def score(
+    model: str,
+    file: str,
+    target: list[str] | None,
+    weights: str | None,
+    features: list[str] | None,
+    device: str,
+    reading: Given,
+) -> Result:
+    fitted = _load(model, device)
+    targets = target or views.facts(fitted)["targets"]
+    query = Query.of(fitted, features)
+    with _open(file, reading, levels=query.levels) as source:
+        r2 = fitted.score(*scoring_data(source, query, targets, weights))
+    return {"r2": r2}, f"R2 = {r2:.6f}"
+
+
+def info(model: str) -> Result:
+    fitted = load(model)
+    return views.facts(fitted), views.model_text(fitted)
+
+
+def convert(
+    file: str, out: str, variables: list[str] | None, drop: list[str] | None, reading: Given
+) -> Result:
+    writing.check_destination(out)
+    with _open(file, reading) as source:
+        names = transfer.convert(source, out, variables, drop or ())
+    return {"out": out, "variables": names}, f"Saved {len(names)} variables to {out}."
+
+
+@contextmanager
+def _problem(
+    file: str, unlabeled: str | None, selection: Given, settings: Given, reading: Given
+) -> Iterator[tuple[DKRR, tuple[Any, ...]]]:
+    """An estimator, and the arguments of its ``fit`` or ``plan``."""
+    model = DKRR(**settings)
+    Request.parse(model.get_params(), unlabeled is not None)  # a typo need not wait for a file
+    with ExitStack() as files:
+        source = files.enter_context(_open(file, reading, workdir=model.workdir))
+        data = training_data(source, **selection)
+        if unlabeled:
+            extra = files.enter_context(_open(unlabeled, reading, workdir=model.workdir))
+            data = (*data, extra.dataset(extra.readable_names))
+        yield model, data
+
+
+def _load(model: str, device: str) -> DKRR:
+    require(device)
+    return load(model).set_params(device=device)
+
+
+def _open(file: str, reading: Given, **known: Any) -> AbstractContextManager[Source]:
+    return open_file(file, Reading(**reading, **known))

@@ -1,0 +1,112 @@
+"""The commands, with their arguments and help. ``actions`` does what they say."""
+
+from typing import Any
+
+import click
+
+from .. import __version__
+from . import options
+from .cluster import on_cluster
+from .running import Commands, actions, reports
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__)
+@click.option("--traceback", is_flag=True, help="Show where a failure happened.")
+def main(traceback: bool) -> None:
+    """Kernel ridge regression for data larger than memory.
+
+    A FILE is a Zarr store (.zarr), NetCDF (.nc), Parquet (.parquet) or CSV (.csv).
+    """
+
+
+@main.command()
+@click.argument("file")
+@click.option("--out", required=True, metavar="MODEL", help="Where to save the model.")
+@click.option("--overwrite", is_flag=True, help="Replace a model that is already there.")
+@options.problem
+@reports
+@on_cluster
+def fit(**given: Any) -> Any:
+    """Fit a model to FILE. Settings that are left out are chosen from the data."""
+    return actions().fit(**given)
+
+
+@main.command()
+@click.argument("file")
+@options.problem
+@reports
+@on_cluster
+def plan(**given: Any) -> Any:
+    """Show what a fit to FILE would take with each method."""
+    return actions().plan(**given)
+
+
+@main.command()
+@click.argument("model")
+@click.argument("file", required=False)
+@click.option("--out", required=True, metavar="FILE", help="Where to write; it must not exist.")
+@click.option(
+    "--grid",
+    type=options.pairs,
+    metavar="AXES",
+    help="Predict on a grid in place of FILE: lon=0:360:0.25,lat=-90:90:0.25, ends included.",
+)
+@click.option("--std", is_flag=True, help="Add the standard deviation of a new observation.")
+@click.option("--where", metavar="NAME", help="Predict only where this variable is not 0 or NaN.")
+@click.option(
+    "--max-distance",
+    type=options.value,
+    metavar="DISTANCE",
+    help="Predict only this near to the data: km on the sphere, else the features' units.",
+)
+@click.option("--workdir", metavar="PATH", help="Keep finished pieces here, for a rerun to skip.")
+@options.features
+@options.device
+@options.reading
+@reports
+@on_cluster
+def predict(**given: Any) -> Any:
+    """Predict with MODEL at the rows of FILE, or on a grid.
+
+    A table is written again, in order, with the prediction as its last column.
+    """
+    if (given["file"] is None) == (given["grid"] is None):
+        raise click.UsageError("Give either a FILE or --grid to predict on.")
+    return actions().predict(**given)
+
+
+@main.command()
+@click.argument("model")
+@click.argument("file")
+@click.option("--target", type=options.names, metavar="NAMES", help="Default: the model's.")
+@click.option("--weights", metavar="NAME", help="The variable that holds each row's weight.")
+@options.features
+@options.device
+@options.reading
+@reports
+@on_cluster
+def score(**given: Any) -> Any:
+    """Print the R² of MODEL on the rows of FILE."""
+    return actions().score(**given)
+
+
+@main.command()
+@click.argument("model")
+@reports
+def info(model: str) -> Any:
+    """Check MODEL, and show what it was fitted on and how."""
+    return actions().info(model)
+
+
+@main.command()
+@click.argument("file")
+@click.argument("out")
+@click.option("--variables", type=options.names, metavar="NAMES", help="Keep only these.")
+@click.option("--drop", type=options.names, metavar="NAMES", help="Leave these out.")
+@options.reading
+@reports
+@on_cluster
+def convert(**given: Any) -> Any:
+    """Copy FILE to OUT, in the format that OUT's ending names."""
+    return actions().convert(**given)
