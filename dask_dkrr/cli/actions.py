@@ -10,8 +10,8 @@ from ..data.files import grids, transfer, writing
 from ..data.files.formats import open_file
 from ..data.files.source import Reading, Source
 from ..data.files.variables import Query, scoring_data, training_data
-from ..estimator import DKRR, load
 from ..execution.devices import require
+from ..regressor import Regressor, restore
 from ..selection.request import Request
 from ..storage import models
 
@@ -76,7 +76,7 @@ def score(
 
 
 def info(model: str) -> Result:
-    fitted = load(model)
+    fitted = restore(Regressor, model)
     return views.facts(fitted), views.model_text(fitted)
 
 
@@ -92,10 +92,10 @@ def convert(
 @contextmanager
 def _problem(
     file: str, unlabeled: str | None, selection: Given, settings: Given, reading: Given
-) -> Iterator[tuple[DKRR, tuple[Any, ...]]]:
+) -> Iterator[tuple[Regressor, tuple[Any, ...]]]:
     """An estimator, and the arguments of its ``fit`` or ``plan``."""
-    model = DKRR(**settings)
-    Request.parse(model.get_params(), unlabeled is not None)  # a typo need not wait for a file
+    model = Regressor(**settings)
+    Request.parse(vars(model), unlabeled is not None)  # a typo need not wait for a file
     with ExitStack() as files:
         source = files.enter_context(_open(file, reading, workdir=model.workdir))
         data = training_data(source, **selection)
@@ -105,9 +105,11 @@ def _problem(
         yield model, data
 
 
-def _load(model: str, device: str) -> DKRR:
+def _load(model: str, device: str) -> Regressor:
     require(device)
-    return load(model).set_params(device=device)
+    fitted = restore(Regressor, model)
+    fitted.device = device
+    return fitted
 
 
 def _open(file: str, reading: Given, **known: Any) -> AbstractContextManager[Source]:
