@@ -12,6 +12,7 @@ from dask.utils import ensure_dict, funcname
 from ..numerics import device
 
 FAN_IN = 8
+SHARED = "shared"
 
 
 def task(function: Callable[..., Any], *arguments: Any, name: str = "") -> Delayed:
@@ -31,8 +32,18 @@ def task(function: Callable[..., Any], *arguments: Any, name: str = "") -> Delay
         return DataNode(None, value)
 
     # dask.delayed would optimise the graph behind every list, which is slow.
-    call = Task(key, device.bound(function), *map(node, arguments))
+    call = _call(key, device.bound(function), *map(node, arguments))
     return Delayed(key, HighLevelGraph.from_collections(key, {key: call}, dependencies))
+
+
+def _call(key: Any, function: Callable[..., Any], *arguments: Any) -> Task:
+    """A task that needs only shared values is queued for the first free worker, as a reader is.
+
+    Otherwise ``distributed`` would send all such tasks to the one worker that has those values.
+    """
+    needs = Task(key, function, *arguments).dependencies
+    anywhere = all(str(need).startswith(f"{SHARED}-") for need in needs)
+    return Task(key, function, *arguments, _data_producer=anywhere)
 
 
 def unique_key(name: str) -> str:
@@ -41,7 +52,7 @@ def unique_key(name: str) -> str:
 
 def shared(value: Any) -> Delayed:
     """Put a large value in the graph once, however many tasks use it."""
-    return task(identity, value, name="shared")
+    return task(identity, value, name=SHARED)
 
 
 def identity(value: Any) -> Any:
@@ -83,7 +94,7 @@ def wrapped(wrapper: Callable[..., Any], items: dict[Any, Delayed]) -> list[Dela
     graph = _graph(list(items.values()))
     for name, item in items.items():
         call = graph[item.key]
-        graph[item.key] = Task(item.key, wrapper, name, call.func, *call.args)
+        graph[item.key] = _call(item.key, wrapper, name, call.func, *call.args)
     return _in_one_layer(graph, list(items.values()))
 
 
