@@ -4,7 +4,6 @@ The columns of a region broadcast against each other: a coordinate is converted 
 for every row that has it.
 """
 
-import functools
 import math
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..execution.allocator import reuse_freed_memory
 from ..numerics.arrays import Matrix, Vector
 
 Columns = Sequence[Vector] | Matrix  # a list, or an array whose first axis runs over columns
@@ -86,7 +86,7 @@ def as_numbers(columns: Columns, names: Sequence[str], shape: Shape) -> Matrix:
 
 def side_by_side(columns: Columns, shape: Shape) -> Matrix:
     """Numeric columns, broadcast to ``shape``, as a matrix with a row for each place in it."""
-    _reuse_freed_memory()
+    reuse_freed_memory()
     size = (math.prod(shape), len(columns))
     columns = np.asarray(columns[0])[None] if len(columns) == 1 else columns
     if isinstance(columns, np.ndarray) and columns.shape[1:] == shape:
@@ -96,15 +96,6 @@ def side_by_side(columns: Columns, shape: Shape) -> Matrix:
     for j, column in enumerate(columns):
         out[..., j] = column
     return out.reshape(size)
-
-
-@functools.cache
-def _reuse_freed_memory() -> None:
-    """Keep glibc from handing each block's memory back, only to fault it in again for the next.
-
-    It keeps up to twice the largest allocation under 32 MB that was ever freed: see mallopt(3).
-    """
-    np.empty(2**25 - 2**16, np.uint8)
 
 
 def missing_values(values: Matrix, names: Sequence[str]) -> Matrix | None:
