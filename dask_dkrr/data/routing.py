@@ -6,7 +6,6 @@ parcel, so the graph has no edge between each block and each bucket.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from dask.delayed import Delayed
@@ -19,6 +18,7 @@ from ..storage.workspace import Workspace
 from .rows import Rows
 
 MOST_BUCKETS = 2**14
+LABEL = "Routing rows"
 
 # Gives the rows to send, perhaps with repeats, and the bucket of each.
 Assign = Callable[[Block], tuple[Block, Indices]]
@@ -58,20 +58,23 @@ class _ParcelFile:
 
 @dataclass(frozen=True, eq=False)
 class Buckets:
-    counts: Indices
+    counts: Indices  # of rows, in each bucket
     parcels: tuple[_HeldParcel | _ParcelFile, ...]
     n_features: int
 
-    @cached_property
-    def _shared(self) -> Delayed:
-        return shared(self.parcels)
+
+@dataclass(frozen=True, eq=False)
+class Routed:
+    """Buckets as tasks use them."""
+
+    counts: Indices
+    sent: Delayed
 
     def apply(
         self, function: Callable[..., object], first: int, last: int, *arguments: object
     ) -> Delayed:
         """``function(block, *arguments)`` on the rows in the buckets ``first:last``."""
-        span, name = (first, last, self.n_features), label(function)
-        return task(_receive, self._shared, span, function, *arguments, name=name)
+        return task(_receive, self.sent, (first, last), function, *arguments, name=label(function))
 
 
 def route(
@@ -81,11 +84,16 @@ def route(
     nbytes: float,
     workspace: Workspace,
     resources: Resources,
-) -> Buckets:
+) -> Routed:
     """Make one pass that sorts the rows into buckets: in scratch, unless ``nbytes`` are few."""
-    sent = rows.map(_route, shared(assign), n_buckets, workspace.scratch(nbytes))
-    stage = workspace.of(assign, n_buckets)
-    return stage.reduce("Routing rows", tree_reduce(_collect, sent), resources)
+    folder = workspace.scratch(nbytes)
+    work = tree_reduce(_collect, rows.map(_route, shared(assign), n_buckets, folder))
+    if resources.remote and folder is None and not workspace.durable:
+        # The rows stay on the workers, and do not travel to the client and back.
+        (held,) = resources.persist(LABEL, shared(work))
+        return Routed(resources.compute(LABEL, task(_counts, held))[0], held)
+    sent = workspace.of(assign, n_buckets).reduce(LABEL, work, resources)
+    return Routed(sent.counts, shared(sent))
 
 
 def _route(block: Block, assign: Assign, n_buckets: int, folder: str | None) -> Buckets:
@@ -107,16 +115,18 @@ def _collect(parts: list[Buckets]) -> Buckets:
     return Buckets(np.sum([part.counts for part in parts], axis=0), parcels, parts[0].n_features)
 
 
+def _counts(sent: Buckets) -> Indices:
+    return sent.counts
+
+
 def _receive(
-    parcels: tuple[_HeldParcel | _ParcelFile, ...],
-    span: tuple[int, int, int],
-    function: Callable[..., object],
-    *arguments: object,
+    sent: Buckets, span: tuple[int, int], function: Callable[..., object], *arguments: object
 ) -> object:
-    return function(_unpack(parcels, *span), *arguments)
+    return function(_unpack(sent, *span), *arguments)
 
 
-def _unpack(parcels: tuple[_HeldParcel | _ParcelFile, ...], first: int, last: int, d: int) -> Block:
-    records = np.concatenate([parcel.read(first, last) for parcel in parcels])
+def _unpack(sent: Buckets, first: int, last: int) -> Block:
+    records = np.concatenate([parcel.read(first, last) for parcel in sent.parcels])
+    d = sent.n_features
     parts = records[:, :d], records[:, d:-2], records[:, -2], records[:, -1].astype(np.int64)
     return Block(*map(np.ascontiguousarray, parts))

@@ -73,7 +73,8 @@ def _rows(
 ) -> Rows:
     rows = Rows.in_chunks(table, features, chunks)
     small = not workspace.spills(table.size * table.row_bytes)
-    return rows.held(resources) if small and resources.remote else rows
+    costly = resources.remote or (_may_change(table) and not workspace.durable)  # to read again
+    return rows.held(resources) if small and costly else rows
 
 
 def _may_change(table: Table) -> bool:
