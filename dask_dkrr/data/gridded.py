@@ -1,6 +1,6 @@
 """Tables from xarray objects, which are broadcast against each other by dimension name."""
 
-from collections.abc import Hashable, Mapping, Sized
+from collections.abc import Collection, Hashable, Mapping, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,7 @@ from .table import Field, Layout, Table
 from .tabular import require_names
 
 Dims = tuple[Hashable, ...]
+Named = Mapping[str, xr.DataArray]
 
 
 @dataclass(frozen=True)
@@ -55,14 +56,14 @@ def gridded_table(X: Any, y: Any, weights: Any, model: Features | None) -> tuple
     spanned = [dim for array in features.values() for dim in array.dims if dim != across]
     mask = weights.dims if y is None and isinstance(weights, xr.DataArray) else ()
     dims = _row_dims(X, [*mask, *spanned], target if across is None else None)
-    sizes = _aligned_sizes([*features.values(), *targets.values()])
+    sizes = _aligned_sizes(X, features, targets.values())
     if y is not None and not targets:
         targets = {"y": _on_grid(y, sizes, dims, "y")}
     if weights is not None and not isinstance(weights, xr.DataArray):
         weights = _on_grid(weights, sizes, dims, "sample_weight or where")
     weighting = {} if weights is None else {"weight": weights}
-    arrays = [*features.values(), *targets.values(), *weighting.values()]
-    sizes = _aligned_sizes(arrays)
+    others = [*targets.values(), *weighting.values()]
+    sizes = _aligned_sizes(X, features, others)
     for name, array in targets.items():
         extra = [dim for dim in array.dims if dim not in spanned and sizes[dim] > 1]
         if extra and (across is None or len(extra) > 1):
@@ -71,7 +72,7 @@ def gridded_table(X: Any, y: Any, weights: Any, model: Features | None) -> tuple
                 f"coordinate or a feature, or select or average it away: .isel({extra[0]}=0)."
             )
 
-    def fields(named: Mapping[str, xr.DataArray], wide: bool) -> list[Field]:
+    def fields(named: Named, wide: bool) -> list[Field]:
         return [_field(name, array, dims, wide) for name, array in named.items()]
 
     table = Table(
@@ -83,7 +84,7 @@ def gridded_table(X: Any, y: Any, weights: Any, model: Features | None) -> tuple
         ignored=ignored,
         host_chunks=_host_chunks(X, dims) if y is None else {},
     )
-    return table, Grid(dims, _coordinates(X, arrays, dims))
+    return table, Grid(dims, _coordinates(X, features, others, dims))
 
 
 def _container(X: Any, model: Features | None) -> Any:
@@ -114,9 +115,7 @@ def _targets(y: Any) -> dict[str, xr.DataArray]:
     return targets
 
 
-def _column_dim(
-    X: xr.DataArray, targets: Mapping[str, xr.DataArray], model: Features | None
-) -> Any:
+def _column_dim(X: xr.DataArray, targets: Named, model: Features | None) -> Any:
     """The dimension along which a single DataArray holds several features, if it does."""
     if X.ndim < 2:
         return None
@@ -194,9 +193,11 @@ def _on_grid(values: Any, sizes: Mapping[Hashable, int], dims: Dims, role: str) 
     return xr.DataArray(values, dims=(*dims, "target")[: values.ndim])
 
 
-def _aligned_sizes(arrays: list[xr.DataArray]) -> dict[Hashable, int]:
+def _aligned_sizes(X: Any, features: Named, others: Collection[Any]) -> dict[Hashable, int]:
+    arrays = [*features.values(), *others]
     try:
-        xr.align(*arrays, join="exact", copy=False)
+        if others or isinstance(X, dict):  # one object's variables are aligned already
+            xr.align(*arrays, join="exact", copy=False)
     except ValueError as error:
         raise ValueError(
             f"The inputs' lengths or coordinates differ, so their rows do not match ({error}). "
@@ -207,8 +208,9 @@ def _aligned_sizes(arrays: list[xr.DataArray]) -> dict[Hashable, int]:
 
 def _field(name: str, array: xr.DataArray, dims: Dims, may_be_wide: bool) -> Field:
     array = unpacked(array)
-    if not may_be_wide:
-        array = array.squeeze([dim for dim, n in array.sizes.items() if n == 1 and dim not in dims])
+    single = [dim for dim, n in array.sizes.items() if n == 1 and dim not in dims]
+    if single and not may_be_wide:
+        array = array.squeeze(single)
     others = [dim for dim in array.dims if dim not in dims]
     if len(others) > may_be_wide:
         raise ValueError(
@@ -233,22 +235,28 @@ def _field(name: str, array: xr.DataArray, dims: Dims, may_be_wide: bool) -> Fie
     return Field(values, Layout(names, axes, wide=bool(others)), dict(array.attrs), categorical)
 
 
-def _coordinates(X: Any, arrays: list[xr.DataArray], dims: Dims) -> xr.Coordinates:
-    """Those of X that lie on the result's dimensions, and any more that the arrays bring."""
-    own = [X if isinstance(X, xr.Coordinates) else X.coords] if not isinstance(X, dict) else []
-    parts = [coords.to_dataset() for coords in (*own, *(array.coords for array in arrays))]
-    parts = [part.drop_dims([dim for dim in part.dims if dim not in dims]) for part in parts]
-    merged = xr.merge(parts, compat="override", join="exact").copy()
+def _coordinates(X: Any, features: Named, others: list[Any], dims: Dims) -> xr.Coordinates:
+    """Those of X that lie on the result's dimensions, and any more that the others bring."""
+    owners = [*(features.values() if isinstance(X, dict) else [X]), *others]
+    parts = [_on_dims(o if isinstance(o, xr.Coordinates) else o.coords, dims) for o in owners]
+    merged = xr.merge(parts, compat="override", join="exact") if len(parts) > 1 else parts[0]
+    merged = merged.copy()
     for dim in dims if isinstance(X, dict) else ():
         if dim in X and dim not in merged.coords and X[dim].dims == (dim,):
             merged.coords[dim] = X[dim].variable
-    if isinstance(host := _host(X), xr.Dataset):
-        merged.coords.update({name: host.variables[name] for name in _projections(host)})
+    if isinstance(host := _host(X), xr.Dataset) and (projections := _projections(host)):
+        merged.coords.update({name: host.variables[name] for name in projections})
     for variable in merged.variables.values():
         for notes in (variable.attrs, variable.encoding):
             for key in ("bounds", "climatology"):  # they name variables that a result cannot hold
                 notes.pop(key, None)
     return merged.coords
+
+
+def _on_dims(coords: xr.Coordinates, dims: Dims) -> xr.Dataset:
+    data = coords.to_dataset()
+    foreign = [dim for dim in data.dims if dim not in dims]
+    return data.drop_dims(foreign) if foreign else data
 
 
 def _projections(data: xr.Dataset | xr.Coordinates) -> list[Hashable]:
