@@ -2,10 +2,13 @@
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
+from operator import call
 from typing import Any
 
+import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -14,7 +17,7 @@ import xarray as xr
 from ..execution import blas
 from ..execution.resources import Resources, local_threads
 from ..execution.tasks import shared, task, unique_key
-from ..numerics.arrays import Matrix
+from ..numerics.arrays import Indices, Matrix
 from ..storage.folders import PathLike
 from ..storage.resuming import keeping, resumable, session
 from .columns import as_numbers, missing_values, unmasked
@@ -22,24 +25,30 @@ from .gridded import Grid
 from .inputs import open_table
 from .rows import BLOCK_BYTES, Reader
 from .schema import Features, Targets
-from .table import Table, regions, subdivided
+from .table import Table, coarsened, regions, subdivided
 from .tabular import feature_columns, is_dask_frame
 
 TASK_ENTRIES = 2 * 10**9  # kernel entries in a task: a few seconds
 MOST_TASKS = 20_000
 INSTANT_ENTRIES = 2 * 10**6  # below this, threads cost more than they save
+FEWEST_TASK_ENTRIES = 2 * 10**7  # smaller chunks are evaluated several at a time
+SORTED_BYTES = 2**28  # of rows in memory that are sorted by district at once
 RESUMABLE_SLOTS = 16  # stands for the number of threads, which may differ in the next run
 MASK = "dask_dkrr_where"  # the column in which a mask travels with a Dask frame
 
 
 @dataclass(frozen=True)
 class RowFunction:
-    """Maps complete rows of coordinates to a value for each target of each of ``results``."""
+    """Maps complete rows of coordinates to a value for each target of each of ``results``.
+
+    If it reads its model in parts, ``districts`` numbers the rows by the part that they need.
+    """
 
     evaluate: Callable[[Matrix], Matrix]
     features: Features
     results: tuple[Targets, ...]
     entries_per_row: float
+    districts: Callable[[Matrix], Indices] | None = None
 
     @property
     def n_columns(self) -> int:
@@ -137,13 +146,31 @@ def _eagerly(function: RowFunction, table: Table, workdir: PathLike | None = Non
         with resumable(workdir):
             return _eagerly(function, table)
     resources = Resources.detect(memory=0)
-    chunks = table.chunks(function.task_rows(table, resources.slots))
+    rows, reader = function.task_rows(table, resources.slots), Reader.of(table, function.features)
+    function = function.kept(table.shape)
+    chunks = table.chunks(SORTED_BYTES // table.row_bytes if function.districts else rows)
     pieces = zip(*(field.pieces(chunks) for field in table.fields), strict=True)
-    model = shared((function.kept(table.shape), Reader.of(table, function.features)))
-    results = resources.compute("Predicting", *(task(_evaluate, model, *some) for some in pieces))
+    results: Iterable[Matrix]
+    if function.districts:
+        sorting = replace(function, evaluate=partial(_by_district, function, rows, resources))
+        results = (_evaluate((sorting, reader), *dask.compute(*some)) for some in pieces)
+    else:
+        job = shared((function, reader))
+        results = resources.compute("Predicting", *(task(_evaluate, job, *some) for some in pieces))
     out = np.empty((*table.shape, function.n_columns))
     for region, result in zip(regions(chunks), results, strict=True):
         out[region] = result
+    return out
+
+
+def _by_district(function: RowFunction, rows: int, resources: Resources, X: Matrix) -> Matrix:
+    """Tasks of about ``rows`` neighbours each, so that not every task reads the whole model."""
+    assert function.districts
+    order, evaluate = np.argsort(function.districts(X), kind="stable"), shared(function.evaluate)
+    runs = np.array_split(X.take(order, axis=0), max(1, math.ceil(len(X) / rows)))
+    values = resources.compute("Predicting", *(task(call, evaluate, run) for run in runs))
+    out = np.empty((len(X), function.n_columns))
+    out[order] = np.concatenate(values)
     return out
 
 
@@ -155,7 +182,8 @@ def _lazily(function: RowFunction, table: Table) -> da.Array:
         # The result has the caller's Dask chunks, so that it lines up with the caller's data.
         rows = function.task_rows(table, local_threads())
         kept = table.chunks(rows, merge=not table.from_dask, split=not table.from_dask)
-        chunks = subdivided(kept, rows)
+        fewest = rows if function.districts else int(FEWEST_TASK_ENTRIES / function.entries_per_row)
+        chunks = subdivided(coarsened(kept, min(rows, fewest)), rows)
     n_axes, operands = len(table.shape), []
     reader = Reader.of(table, function.features)
     if not any(field.lazy for field in table.features):

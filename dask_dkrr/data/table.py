@@ -242,6 +242,15 @@ def subdivided(chunks: Chunks, rows: int) -> Chunks:
     return tuple(cut)
 
 
+def coarsened(chunks: Chunks, rows: int) -> Chunks:
+    """The same regions, with neighbours joined as long as they have at most ``rows`` rows."""
+    joined = list(chunks)
+    for axis, sizes in reversed(list(enumerate(chunks))):
+        if (parts := rows // max(1, math.prod(map(max, joined)))) > 1:
+            joined[axis] = _merged(sizes, parts * max(sizes))
+    return tuple(joined)
+
+
 def _runs(n: int, extent: int) -> tuple[int, ...]:
     return (extent,) * (n // extent) + (n % extent,) * bool(n % extent) or (0,)
 
