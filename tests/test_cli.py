@@ -17,7 +17,8 @@ from commands import dkrr, refusal, run
 
 from dask_dkrr import DKRR, load, shuffle_to_zarr
 from dask_dkrr.cli import main
-from dask_dkrr.data.files import arrays, csv, parquet
+from dask_dkrr.data.files import arrays, parquet
+from dask_dkrr.data.files.csv import reading
 
 SETTINGS = {"method": "average", "kernel": "matern32", "sigma": 0.8, "lam": 1e-5}
 GIVEN = " ".join(f"--{name} {value}" for name, value in SETTINGS.items())
@@ -53,7 +54,7 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    for module in arrays, csv, parquet:
+    for module in arrays, reading, parquet:
         monkeypatch.setattr(module, "BATCH_ROWS", 2 if module is arrays else 64)
 
 

@@ -48,7 +48,7 @@ def open_file(path: str, reading: Reading) -> Iterator[Source]:
             case "parquet":
                 source = Parquet(path)
             case _:
-                from .csv import Csv  # only CSV files wait for DuckDB to load
+                from .csv.reading import Csv  # only CSV files wait for DuckDB to load
 
                 source = Csv(path, reading, cleanup)
         require_names(reading.categories, source.names, path)

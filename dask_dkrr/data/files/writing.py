@@ -13,7 +13,7 @@ from dask.array.core import normalize_chunks
 
 from ...execution.resources import Resources
 from ...storage import folders
-from .delimited import write_csv
+from .csv.writing import write_csv
 from .formats import format_of
 from .parquet import write_parquet
 from .source import Source

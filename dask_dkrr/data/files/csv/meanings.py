@@ -8,7 +8,7 @@ import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
-from .source import Reading
+from ..source import Reading
 
 MISSING = ("", "na", "n/a", "n.a.", "nan", "null", "<na>", "nat", "#n/a", "#na")
 NO_NUMBER = ("none", "missing", "nd", "-", "--", "–", "—", "?", ".")

@@ -13,12 +13,12 @@ import duckdb
 import pyarrow as pa
 import xarray as xr
 
-from ...execution.resources import local_threads
-from ...storage import folders
-from ...storage.workspace import Workspace
-from .cells import LIKE_A_VALUE, NO_VALUE, NUMBER, Column, Meaning, first_row, quoted
-from .parquet import Parquet, write_parquet
-from .source import BATCH_ROWS, Reading, Source, as_dataset
+from ....execution.resources import local_threads
+from ....storage import folders
+from ....storage.workspace import Workspace
+from ..parquet import Parquet, write_parquet
+from ..source import BATCH_ROWS, Reading, Source, as_dataset
+from .meanings import LIKE_A_VALUE, NO_VALUE, NUMBER, Column, Meaning, first_row, quoted
 
 MEMORY = 2**29
 PREVIEW_ROWS = 200

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...storage import folders
+from ....storage import folders
 
 _LINES = 2**14  # written at once
 # A spreadsheet runs a cell that starts like this, unless it is a mere number or sign.
