@@ -5,7 +5,6 @@
 
 import multiprocessing
 import os
-import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
@@ -14,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import zarr
 from distributed import Client
-from harness import PeakMemory, timed, verdict
+from harness import PeakMemory, run, timed, verdict
 
 from dask_dkrr import DKRR
 
@@ -91,6 +90,4 @@ def cluster():
 
 
 if __name__ == "__main__":
-    halves = {"growth": growth, "cluster": cluster}
-    for name in sys.argv[1:] or halves:
-        halves[name]()
+    run(growth, cluster)
