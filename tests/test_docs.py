@@ -1,4 +1,4 @@
-"""The manual's Python samples run as printed, a page at a time.
+"""The manual's Python samples, and its blocks of ``dkrr`` commands, run as printed.
 
 A sample that needs Slurm, S3 or a GPU is left out by an HTML comment just above it, which names
 the test that covers it: ``<!-- Needs a GPU; covered by tests/test_gpu.py -->``.
@@ -10,12 +10,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xarray as xr
+from commands import dkrr
 
 ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
 SAMPLE = re.compile(
     r"(?:<!--((?:(?!-->).)*)-->\s*)?^```python\n(.*?)^```", re.DOTALL | re.MULTILINE
 )
+COMMANDS = re.compile(r"^```sh\n((?:dkrr .*\n)+)```", re.MULTILINE)
+
+
+def commands(page):
+    return COMMANDS.findall((ROOT / page).read_text("utf-8"))
 
 
 def samples(page):
@@ -58,6 +64,16 @@ def test_samples_run(page, ferret_file, tmp_path, monkeypatch):
         exec(compile(code, ROOT / page, "exec"), names)
     if any("filled.zarr" in code for code in codes):
         assert_gaps_are_filled()
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+@pytest.mark.parametrize("block", sorted({block for page in PAGES for block in commands(page)}))
+def test_commands_run(block, ferret_file, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_ocean(ferret_file)
+    *_, last = (dkrr(line.removeprefix("dkrr ")) for line in block.splitlines())
+    error = xr.load_dataset(last["out"]).sst - xr.load_dataset("ocean.zarr").sst
+    assert abs(error).mean() < 0.5
 
 
 @pytest.mark.parametrize("page", PAGES)
