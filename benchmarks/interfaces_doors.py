@@ -2,104 +2,38 @@
 
 import functools
 import sys
-from collections.abc import Callable
 from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
 import dask
-import dask.array as da
-import dask.dataframe as dd
 import numpy as np
 import xarray as xr
-import zarr
 from harness import verdict
 from interfaces_common import (
     COMMAND,
     METHODS,
     best,
     new_path,
-    observed,
     process,
     settings,
-    surface,
     warm_up,
+)
+from interfaces_inputs import (
+    DOORS,
+    ROWS,
+    dask_door,
+    field,
+    numpy_door,
+    wide_table,
+    zarr_door,
+    zarr_file,
 )
 
 import dask_dkrr
 from dask_dkrr import DKRR
 
-SIDE = 1000
-ROWS = SIDE**2
-CHUNK_ROWS = 125_000
 TARGET = 1.3
-
-
-@functools.cache
-def grid():
-    axes = {name: np.linspace(0, 1, SIDE) for name in ("a", "b")}
-    X = np.stack(np.meshgrid(*axes.values(), indexing="ij"), axis=-1).reshape(-1, 2)
-    return xr.DataArray(observed(surface(X)).reshape(SIDE, SIDE), axes, name="v")
-
-
-def frame(rows):
-    return grid()[: rows // SIDE].to_dataframe().reset_index()
-
-
-def numpy_door(rows):
-    table = frame(rows)
-    data = np.ascontiguousarray(table[["a", "b"]]), table.v.to_numpy()
-    return lambda: data
-
-
-def pandas_door(rows):
-    table = frame(rows)
-    return lambda: (table[["a", "b"]], table.v)
-
-
-def zarr_door(rows, chunk_rows=CHUNK_ROWS):
-    paths = new_path("X.zarr"), new_path("y.zarr")
-    for path, values in zip(paths, numpy_door(rows)(), strict=True):
-        zarr.create_array(path, data=values, chunks=(min(rows, chunk_rows), *values.shape[1:]))
-    return lambda: [zarr.open_array(path, mode="r") for path in paths]
-
-
-def dask_door(rows, chunk_rows):
-    return partial(list, [da.from_array(a, (chunk_rows, *a.shape[1:])) for a in numpy_door(rows)()])
-
-
-@functools.cache
-def grid_file(rows):
-    path = new_path("grid.zarr")
-    grid()[: rows // SIDE].chunk(a=CHUNK_ROWS // SIDE).to_zarr(path)
-    return path
-
-
-def xarray_door(rows):
-    def read(path):
-        target = xr.open_zarr(path).v
-        return target.coords, target
-
-    return partial(read, grid_file(rows))
-
-
-def dask_frame_door(rows):
-    def read(path):
-        table = dd.read_parquet(path)
-        return table[["a", "b"]], table.v
-
-    path = new_path("table.parquet")
-    dd.from_pandas(frame(rows), chunksize=CHUNK_ROWS).to_parquet(path)
-    return partial(read, path)
-
-
-# Each writes the first rows of the grid in its form, and gives a function that opens them.
-DOORS = {
-    "pandas": pandas_door,
-    "Zarr": zarr_door,
-    "xarray on Zarr": xarray_door,
-    "Dask frame on Parquet": dask_frame_door,
-}
 
 
 class Timing(NamedTuple):
@@ -108,8 +42,8 @@ class Timing(NamedTuple):
 
 
 @functools.cache
-def opener(door, rows) -> Callable:
-    return door(rows)
+def opener(door, problem):
+    return door(problem)
 
 
 def queries(method):
@@ -118,23 +52,32 @@ def queries(method):
 
 
 def predicted(model, read, **options):
-    return np.ravel(dask.compute(model.predict(read()[0], **options)))
+    results = model.predict(read()[0], **options)
+    results = dask.compute(*results if isinstance(results, tuple) else [results])
+    return np.ravel([r.to_pandas() if isinstance(r, xr.Dataset) else r for r in results])
 
 
 def fit_and_predict(method, door):
-    training, asked = opener(door, ROWS), opener(door, queries(method))
+    training, asked = opener(door, field(ROWS)), opener(door, field(queries(method)))
     fit, model = best(lambda: DKRR(**settings(method, ROWS)).fit(*training()))
     predict = best(lambda: predicted(model, asked))
     return {f"{method}, fit": Timing(fit), f"{method}, predict": Timing(*predict)}
 
 
+def fit_and_predict_wide(door):
+    read, given = opener(door, wide_table()), {"sigma": 20.0, "lam": 1e-6, "n_basis": 100}
+    fit, model = best(lambda: DKRR("nystrom", kernel="gaussian", **given).fit(*read()))
+    predict = best(lambda: predicted(model, read))
+    return {"wide nystrom, fit": Timing(fit), "wide nystrom, predict": Timing(*predict)}
+
+
 def tune(door):
-    training = opener(door, ROWS)
+    training = opener(door, field(ROWS))
     return {"fit with no settings": Timing(best(lambda: DKRR().fit(*training()))[0])}
 
 
 def deviation_and_shuffle(door):
-    training, few = opener(door, ROWS), opener(door, 100_000)
+    training, few = opener(door, field(ROWS)), opener(door, field(100_000))
     model = DKRR(**settings("cells", 100_000)).fit(*few())
     shuffling, _ = best(lambda: dask_dkrr.shuffle_to_zarr(*training(), new_path("shuffled.zarr")))
     return {
@@ -176,6 +119,11 @@ def arrays():
     through(DOORS, *WORK.values())
 
 
+def wide():
+    """100 features in float32, and 20 targets."""
+    through(DOORS, fit_and_predict_wide)
+
+
 def chunks():
     """The two methods that do the least work for a row show best what reading costs."""
     doors = {
@@ -213,7 +161,9 @@ def cluster():
 def tuning():
     through(DOORS, tune)
     on_workers({"Zarr": zarr_door}, tune)
-    seconds, _ = best(lambda: _dkrr("fit", grid_file(ROWS), "--target", "v", out="model.zarr"))
+    seconds, _ = best(
+        lambda: _dkrr("fit", zarr_file(field(ROWS)), "--target", "v", out="model.zarr")
+    )
     compare("command line", dict.fromkeys(baseline(tune), Timing(seconds)), baseline(tune))
 
 
@@ -239,14 +189,16 @@ def _script(code, **names):
 def command():
     """A command also starts Python and saves its result, so a script that does is timed too."""
     files = {name: new_path(f"{name}.npy") for name in ("X", "y")}
-    for path, values in zip(files.values(), numpy_door(ROWS)(), strict=True):
+    for path, values in zip(files.values(), numpy_door(field(ROWS))(), strict=True):
         np.save(path, values)
     for method in METHODS:
         references, given = baseline(WORK[method]), settings(method, ROWS)
         options = [f"--{name.replace('_', '-')}={value}" for name, value in given.items()]
-        fitting = partial(_dkrr, "fit", grid_file(ROWS), "--target", "v", *options, out="m.zarr")
+        fitting = partial(
+            _dkrr, "fit", zarr_file(field(ROWS)), "--target", "v", *options, out="m.zarr"
+        )
         fit, model = best(fitting)
-        asked = grid_file(queries(method))
+        asked = zarr_file(field(queries(method)))
         predict, out = best(partial(_dkrr, "predict", model, asked, out="out.zarr"))
         times = Timing(fit), Timing(predict, xr.open_zarr(out).v.values.ravel())
         timings = dict(zip(references, times, strict=True))
