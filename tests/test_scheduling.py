@@ -5,12 +5,16 @@ import platform
 import resource
 
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
+import xarray as xr
 
 from dask_dkrr import DKRR
-from dask_dkrr.data import outputs
+from dask_dkrr.data import bundles, outputs
 from dask_dkrr.data.columns import side_by_side
+from dask_dkrr.data.inputs import open_table
 from dask_dkrr.execution.resources import Resources
 from dask_dkrr.execution.tasks import shared, task
 
@@ -47,6 +51,35 @@ def test_a_small_lazy_input_is_read_once():
     model = DKRR("nystrom", n_basis=200, **SETTINGS).fit(lazy, y)
     assert model.report_["passes"] > 1
     assert len(reads) == 4
+
+
+def many_variables():
+    """Runs of like columns, with gaps, between a coordinate and columns of other types."""
+    rng, dims = np.random.default_rng(0), ("t", "x")
+    kinds = ["f4"] * 9 + ["i2"] + ["f8"] * 4
+    values = {f"v{j}": (dims, (3 * rng.random((40, 30))).astype(k)) for j, k in enumerate(kinds)}
+    X = xr.Dataset(values | {"level": ("t", rng.random(40))})
+    X["v3"][2, 3] = np.nan
+    return X, xr.Dataset({f"y{j}": np.sin(X[f"v{j}"]) for j in range(4, 9)})
+
+
+@pytest.mark.parametrize("most_bytes", [2**26, 4 * 10 * 30 * 4])
+def test_many_lazy_variables_give_the_same_in_few_tasks(most_bytes, monkeypatch):
+    monkeypatch.setattr(bundles, "MOST_BYTES", most_bytes)
+    X, y = many_variables()
+    model = DKRR("average", kernel="gaussian", sigma=5, lam=1e-4)
+    expected = model.fit(X, y).predict(X)
+    lazy = X.chunk(t=10)
+    xr.testing.assert_allclose(model.fit(lazy, y.chunk(t=10)).predict(lazy), expected)
+    assert len(bundles.bundled(open_table(lazy)[0]).features) < len(X) * 0.7
+
+
+def test_a_dask_frame_of_floats_gives_the_same_as_pandas():
+    X, y = (part.to_dataframe().reset_index(drop=True) for part in many_variables())
+    X, model = X.iloc[:, :9], DKRR("average", kernel="gaussian", sigma=5, lam=1e-4)
+    expected, lazy = model.fit(X, y).predict(X), [dd.from_pandas(part, 3) for part in (X, y)]
+    assert repr(model.plan(*lazy)) == repr(model.plan(X, y))
+    pd.testing.assert_frame_equal(model.fit(*lazy).predict(X), expected, atol=1e-7)
 
 
 def test_tiny_chunks_are_predicted_together_and_come_back_as_they_were(monkeypatch):

@@ -20,6 +20,7 @@ from ..execution.tasks import shared, task, unique_key
 from ..numerics.arrays import Indices, Matrix
 from ..storage.folders import PathLike
 from ..storage.resuming import keeping, resumable, session
+from .bundles import bundled
 from .columns import as_numbers, missing_values, unmasked
 from .gridded import Grid
 from .inputs import open_table
@@ -79,7 +80,7 @@ def apply_to(
     spans_grid = any(len(field.layout.axes) == len(table.shape) for field in table.features)
     lazy = any(field.lazy for field in (table.fields if grid else table.features))
     lazy = bool(table.shape) and (lazy or not spans_grid or isinstance(X, xr.Coordinates))
-    values = _lazily(function, table) if lazy else _eagerly(function, table, workdir)
+    values = _lazily(function, bundled(table)) if lazy else _eagerly(function, table, workdir)
     t = len(function.results[0].names)
     parts = ((values[..., i * t : (i + 1) * t], each) for i, each in enumerate(function.results))
     return [_like(X, grid, *part) for part in parts]

@@ -13,6 +13,7 @@ from dask.delayed import Delayed
 from ..execution.resources import Resources
 from ..execution.tasks import identity, label, shared, task
 from ..numerics.arrays import Block, Indices, Vector
+from .bundles import bundled
 from .columns import Columns, Shape, as_numbers, missing_values
 from .footprint import Place
 from .schema import Features
@@ -117,8 +118,9 @@ class Rows:
 
     @classmethod
     def in_chunks(cls, table: Table, features: Features, chunks: Chunks) -> "Rows":
-        read = Reader.of(table, features).block
-        pieces = zip(*(field.pieces(chunks) for field in table.fields), strict=True)
+        source = bundled(table)
+        read = Reader.of(source, features).block
+        pieces = zip(*(field.pieces(chunks) for field in source.fields), strict=True)
         located = zip(regions(chunks), pieces, strict=True)
         return cls(
             table, [(read, (region, list(some))) for region, some in located], (), features.place

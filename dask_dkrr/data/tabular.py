@@ -160,13 +160,15 @@ def _frame_fields(frame: Any, prefix: str, count: Count) -> list[Field]:
     if isinstance(frame, pd.DataFrame):
         columns = zip(names, (column_values(column) for _, column in frame.items()), strict=True)
         return [Field(values, Layout((name,)), {}, categorical) for name, values in columns]
-    records = frame.map_partitions(_records, meta=_records(frame._meta))
+    uniform = len(dtypes) > 1 and set(map(str, dtypes)) in ({"float32"}, {"float64"})
+    convert = pd.DataFrame.to_numpy if uniform else _records  # floats need no copy
+    array = frame.map_partitions(convert, meta=convert(frame._meta))
     if count == "total":  # enough for a plan, which never reads the array
-        sizes = np.diff(even_bounds(len(frame), records.numblocks[0])).tolist()
-        records = da.Array(records.dask, records.name, (tuple(sizes),), meta=records._meta)
+        sizes = tuple(np.diff(even_bounds(len(frame), array.numblocks[0])).tolist())
+        array = da.Array(array.dask, array.name, (sizes, *array.chunks[1:]), meta=array._meta)
     else:
-        records.compute_chunk_sizes()
-    return [Field(records, Layout(names), {}, categorical)]
+        array.compute_chunk_sizes()
+    return [Field(array, Layout(names, wide=uniform), {}, categorical)]
 
 
 def _records(frame: pd.DataFrame) -> Any:
