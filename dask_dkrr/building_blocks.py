@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 from dask.delayed import Delayed
 
-from .data.inputs import open_table, refuse_leak
+from .data.inputs import NO_USABLE_ROW, open_table, refuse_leak
 from .data.rows import Rows
 from .data.schema import Features, Targets
 from .data.shuffled_store import write_shuffled
 from .data.survey import Survey, survey
-from .estimator import DKRR
 from .execution import blas
 from .execution.resources import Resources
 from .execution.tasks import task, tree_reduce
@@ -23,6 +22,7 @@ from .numerics.basis import Basis
 from .numerics.kernels import CallableKernel, RadialKernel
 from .planning import measure
 from .predictor import Component, Predictor
+from .regressor import Regressor
 from .selection.request import Request
 from .storage.folders import PathLike
 from .storage.parts import loaded
@@ -104,7 +104,7 @@ def average(fits: Iterable[Any] | Delayed | Predictor) -> Delayed:
 
 
 def _request(**params: Any) -> Request:
-    return Request.parse(DKRR("average", **params).get_params(deep=False))
+    return Request.parse(vars(Regressor("average", **params)))
 
 
 def _on_landmarks(solver: LocalSolver, found: Survey) -> LocalSolver:
@@ -149,5 +149,5 @@ def _combine(fits: list[Predictor]) -> Predictor:
 
 def _require_rows(fit: Predictor) -> Predictor:
     if not _model(fit).weight.all():
-        raise ValueError("There is no usable row: each has NaN in a feature or in the target.")
+        raise ValueError(NO_USABLE_ROW)
     return fit

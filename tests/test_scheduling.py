@@ -4,6 +4,7 @@ import os
 import platform
 import resource
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -17,6 +18,7 @@ from dask_dkrr.data.columns import side_by_side
 from dask_dkrr.data.inputs import open_table
 from dask_dkrr.execution.resources import Resources
 from dask_dkrr.execution.tasks import shared, task
+from dask_dkrr.predictor import Predictor
 
 SETTINGS = {"kernel": "matern32", "sigma": 0.3, "lam": 1e-6}
 
@@ -80,6 +82,22 @@ def test_a_dask_frame_of_floats_gives_the_same_as_pandas():
     expected, lazy = model.fit(X, y).predict(X), [dd.from_pandas(part, 3) for part in (X, y)]
     assert repr(model.plan(*lazy)) == repr(model.plan(X, y))
     pd.testing.assert_frame_equal(model.fit(*lazy).predict(X), expected, atol=1e-7)
+
+
+def test_a_frame_of_one_partition_is_predicted_on_all_threads(monkeypatch):
+    X, y = rows(1000)
+    frame, sizes, evaluate = pd.DataFrame(X, columns=["a", "b"]), [], Predictor._evaluate
+    model = DKRR("nystrom", n_basis=50, **SETTINGS).fit(frame, y)
+    expected = model.predict(frame)
+
+    def counted(self, X, **options):
+        sizes.append(len(X))
+        return evaluate(self, X, **options)
+
+    monkeypatch.setattr(Predictor, "_evaluate", counted)
+    with dask.config.set(num_workers=4):
+        pd.testing.assert_series_equal(model.predict(dd.from_pandas(frame, 1)).compute(), expected)
+    assert sizes == [250] * 4
 
 
 def test_tiny_chunks_are_predicted_together_and_come_back_as_they_were(monkeypatch):

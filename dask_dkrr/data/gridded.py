@@ -147,12 +147,11 @@ def _features(
         return {"x" if X.name is None else str(X.name): X}, {}
     if model is not None and wanted:
         offered = {str(name): X[name] for name in (X.variables if isinstance(X, xr.Dataset) else X)}
-        signs = (
-            without_counters(offered) if LONGITUDE in model.roles.values() else signs_of(offered)
-        )
-        names = match(wanted, model.roles, signs)
-        require_names(names, offered, "X")
-        return {name: offered[name] for name in names}, {}
+        if not set(wanted) <= set(offered):
+            read_signs = without_counters if LONGITUDE in model.roles.values() else signs_of
+            wanted = tuple(match(wanted, model.roles, read_signs(offered)))
+            require_names(wanted, offered, "X")
+        return {name: offered[name] for name in wanted}, {}
     return feature_coordinates(X, target) if isinstance(X, xr.Coordinates) else data_variables(X)
 
 

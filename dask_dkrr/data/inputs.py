@@ -17,6 +17,7 @@ from .table import Table, names_of
 from .tabular import Count, feature_columns, has_names, require_names, tabular_table
 
 SHUFFLE_MARK = "dask_dkrr_shuffled"
+NO_USABLE_ROW = "There is no usable row: each has NaN in a feature or in the target."
 
 
 def open_table(

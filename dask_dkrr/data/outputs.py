@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import call
@@ -15,7 +16,7 @@ import pandas as pd
 import xarray as xr
 
 from ..execution import blas
-from ..execution.resources import Resources, local_threads
+from ..execution.resources import Resources, current_client, local_threads
 from ..execution.tasks import shared, task, unique_key
 from ..numerics.arrays import Indices, Matrix
 from ..storage.folders import PathLike
@@ -94,6 +95,9 @@ def _by_partition(function: RowFunction, frame: Any, where: Any) -> list[Any]:
     columns = list(feature_columns(frame, function.features).columns)
     frame = frame[columns] if where is None else frame.assign(**{MASK: where})[[*columns, MASK]]
     meta = pd.DataFrame(np.empty((0, function.n_columns)), frame._meta.index)
+    threads = 1 if current_client() or session.get() else local_threads() // frame.npartitions
+    if threads > 1:  # cutting up the partitions would part them from the caller's other columns
+        function = replace(function, evaluate=partial(_on_threads, function.evaluate, threads))
     values = frame.map_partitions(_partition, shared(function.kept()), meta=meta)
     results = []
     for i, targets in enumerate(function.results):
@@ -101,6 +105,11 @@ def _by_partition(function: RowFunction, frame: Any, where: Any) -> list[Any]:
         result = values[list(labels)].rename(columns=labels)
         results.append(result[targets.names[0]] if targets.single else result)
     return results
+
+
+def _on_threads(evaluate: Callable[[Matrix], Matrix], threads: int, X: Matrix) -> Matrix:
+    with ThreadPoolExecutor(threads) as pool:
+        return np.concatenate(list(pool.map(evaluate, np.array_split(X, threads))))
 
 
 def _partition(frame: pd.DataFrame, function: RowFunction) -> pd.DataFrame:

@@ -13,7 +13,7 @@ from ..numerics.arrays import Block, even_bounds
 from ..numerics.hashing import Purpose, salt
 from ..storage import folders
 from ..storage.workspace import Workspace
-from .inputs import SHUFFLE_MARK
+from .inputs import NO_USABLE_ROW, SHUFFLE_MARK
 from .rows import Rows, block_rows
 from .schema import Features, Targets
 from .shuffle import random_ranges
@@ -36,7 +36,7 @@ def write_shuffled(
     with folders.new_folder(url) as draft, Workspace(workdir, resources.memory) as workspace:
         (found,) = resources.compute("Surveying", survey(rows, 0, seed))
         if not found.size:
-            raise ValueError("There is no usable row: each has NaN in a feature or in the target.")
+            raise ValueError(NO_USABLE_ROW)
         rows_per_chunk = min(rows_per_chunk, found.size)
         group = zarr.create_group(draft, zarr_format=3)
         folders.require_shared(f"{draft}/zarr.json", url, "Write to")
