@@ -54,10 +54,10 @@ def shapes():
 
 
 class Neighbours:
-    """SciPy's local splines, with the smoothing that was best of the powers of ten."""
+    """SciPy's local thin-plate splines, with the smoothing that was best of the powers of ten."""
 
     def __init__(self, count):
-        self.spline = partial(RBFInterpolator, neighbors=count, kernel="linear", smoothing=10.0)
+        self.spline = partial(RBFInterpolator, neighbors=count, smoothing=0.01)
 
     def fit(self, X, y):
         self.predict = self.spline(X, y)
