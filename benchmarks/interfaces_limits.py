@@ -167,7 +167,9 @@ def growth():
             predictions.append(best(partial(model.predict, asked), 0.3)[0])
         label = f"{method}: 400,000 rows fit in {fits[0]:.2f} s, 4 million in {fits[1]:.2f} s"
         verdict(label, fits[1] / fits[0], at_most=12)
+        again, _ = best(partial(model.predict, asked[:1]), 0.2)
         print(
             f"  {len(asked):,} scattered predictions: {predictions[0]:.3f} s, then "
-            f"{predictions[1]:.3f} s, {predictions[1] / predictions[0]:.1f} times as long"
+            f"{predictions[1]:.3f} s, {predictions[1] / predictions[0]:.1f} times as long; "
+            f"one row again and again: {1000 * again:.2f} ms"
         )

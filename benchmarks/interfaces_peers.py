@@ -12,7 +12,6 @@ from scipy.interpolate import RBFInterpolator
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import Ridge
-from sklearn.multioutput import MultiOutputRegressor
 from sklearn.pipeline import make_pipeline
 
 from dask_dkrr import DKRR
@@ -44,10 +43,11 @@ def shapes():
     for features, targets, dtype in cases:
         problem = [each.astype(dtype) for each in ridges(20_000, features, targets)]
         seconds, error = trial(model := DKRR(), problem)
-        peer = trial(MultiOutputRegressor(boosting()) if targets > 1 else boosting(), problem)
+        X, y, queries, truth = problem
+        peer = trial(boosting(), (X, y[:, 0], queries, truth[:, 0]) if targets > 1 else problem)
         print(
             f"{features} features, {targets} targets, {dtype}: {model.method_}, error {error:.4f} "
-            f"in {seconds:.1f} s; over boosting's: error {error / peer[1]:.2f}, "
+            f"in {seconds:.1f} s; over boosting's for one target: error {error / peer[1]:.2f}, "
             f"time {seconds / peer[0]:.2f}",
             flush=True,
         )
@@ -79,7 +79,7 @@ def _race(problem):
         peer = make_pipeline(features, Ridge(len(y) * gaussian.lam_, copy_X=False))
         paths["Nystroem + Ridge"].append(trial(peer, scaled))
         if falkon_peer.AVAILABLE:
-            path = falkon_peer.falkon_path(problem, gaussian, m, "float64", 20, True, 0)
+            path = falkon_peer.falkon_path(problem, gaussian, m, "float64", 50, True, 0)
             least = np.nanmin([error for _, error in path])
             paths["Falkon"].append((falkon_peer.reached(path, least), least))
     paths["Gradient boosting"] = [trial(boosting(trees), problem) for trees in (30, 100, 1000)]
