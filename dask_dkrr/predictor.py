@@ -1,7 +1,8 @@
 """A fitted function, with what it needs to take and give the user's kinds of data."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,9 @@ from .numerics.arrays import Block, Matrix, Vector
 from .numerics.moments import Moments
 from .numerics.record import Record
 from .storage.folders import PathLike
+from .storage.parts import RecentParts
+
+FEW_ROWS = 1000  # these take less time than reading one stored part
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,12 +115,17 @@ class Predictor(Record):
             footprint, rows = component.footprint, slice(None)
             near = footprint.within(X, reach) if footprint and reach else rows
             if len(some := X[near]):
-                mean, variance = self._moments(component, some, with_std)
+                with self._recent.in_use() if len(X) <= FEW_ROWS else nullcontext():
+                    mean, variance = self._moments(component, some, with_std)
                 for j, target in enumerate(component.targets):
                     out[near, target] = mean[:, j].clip(*self.clip) if self.clip else mean[:, j]
                     if with_std:
                         out[near, t + target] = np.sqrt(variance[:, j])
         return out
+
+    @cached_property
+    def _recent(self) -> RecentParts:
+        return RecentParts()
 
     def _moments(self, component: Component, X: Matrix, with_std: bool) -> tuple[Matrix, Matrix]:
         """Means and variances. A row with an unseen level is an even mixture of the known ones."""

@@ -1,8 +1,11 @@
 """Parts of a model: each is one Zarr group of arrays, read only when it is needed."""
 
+import functools
 import json
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -15,6 +18,7 @@ T = TypeVar("T")
 
 PREFIX = "part"
 CHUNK_BYTES = 2**26
+RECENT_PARTS, LARGEST_KEPT_BYTES = 4, 2**25
 
 
 class DamagedModelError(ValueError):
@@ -80,8 +84,32 @@ class Stored(Generic[T]):
             raise DamagedModelError.at(self.folder, fault) from error
 
 
+class RecentParts:
+    """Keeps the parts that were loaded last, for a caller who asks for a few rows at a time."""
+
+    def __init__(self) -> None:
+        self.load = functools.lru_cache(RECENT_PARTS)(lambda part: part.load())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RecentParts, ()
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        token = _recent.set(self)
+        try:
+            yield
+        finally:
+            _recent.reset(token)
+
+
+_recent: ContextVar[RecentParts | None] = ContextVar("recent", default=None)
+
+
 def loaded(part: T | Stored[T]) -> T:
-    return part.load() if isinstance(part, Stored) else part
+    if not isinstance(part, Stored):
+        return part
+    keepable = part.nbytes <= LARGEST_KEPT_BYTES and part.function is None  # it may have no hash
+    return recent.load(part) if keepable and (recent := _recent.get()) else part.load()
 
 
 def write_part(
