@@ -57,11 +57,13 @@ def settings(method, rows):
 METHODS = ("average", "nystrom", "cells", "fourier")
 
 
+@functools.cache
 def warm_up():
     """Load the compiled loops, here or on the workers: `compilation` times that."""
     X, y = scattered(20_000)
     for method in METHODS:
-        DKRR(**settings(method, len(y))).fit(X, y).predict(X[:5000])
+        DKRR(**settings(method, len(y))).fit(X, y).predict(X[:100], return_std=True)
+    DKRR().fit(X, y)
 
 
 def best(function, patience=0.7):

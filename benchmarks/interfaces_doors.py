@@ -9,6 +9,7 @@ from typing import NamedTuple
 import dask
 import numpy as np
 import xarray as xr
+import zarr
 from harness import verdict
 from interfaces_common import (
     COMMAND,
@@ -87,12 +88,11 @@ def deviation_and_shuffle(door):
 
 
 WORK = {method: partial(fit_and_predict, method) for method in METHODS}
-warm_up_here = functools.cache(warm_up)
 
 
 @functools.cache
 def baseline(work):
-    warm_up_here()
+    warm_up()
     timings = work(numpy_door)
     for task, timing in timings.items():
         print(f"{task}, NumPy: {timing.seconds:.2f} s", flush=True)
@@ -115,12 +115,25 @@ def through(doors, *works):
             compare(name, work(door), references)
 
 
+def bare_reading(doors, problem):
+    """What the libraries take to open an input and bring it into memory: a floor for any pass."""
+
+    def load(read):
+        return dask.compute(*(a[:] if isinstance(a, zarr.Array) else a for a in read()))
+
+    for name, door in doors.items():
+        seconds, _ = best(partial(load, opener(door, problem)), 0.2)
+        print(f"only reading, {name}: {seconds:.2f} s")
+
+
 def arrays():
+    bare_reading(DOORS, field(ROWS))
     through(DOORS, *WORK.values())
 
 
 def wide():
     """100 features in float32, and 20 targets."""
+    bare_reading(DOORS, wide_table())
     through(DOORS, fit_and_predict_wide)
 
 
@@ -131,6 +144,7 @@ def chunks():
         for name, door in {"Zarr": zarr_door, "Dask array": dask_door}.items()
         for rows in (1000, ROWS)
     }
+    bare_reading(doors, field(ROWS))
     through(doors, WORK["nystrom"], WORK["fourier"])
 
 
@@ -138,7 +152,6 @@ def chunks():
 def workers():
     with dask_dkrr.connect() as client:
         client.run(_warm_up_worker)
-        warm_up()
         yield
 
 
@@ -161,9 +174,7 @@ def cluster():
 def tuning():
     through(DOORS, tune)
     on_workers({"Zarr": zarr_door}, tune)
-    seconds, _ = best(
-        lambda: _dkrr("fit", zarr_file(field(ROWS)), "--target", "v", out="model.zarr")
-    )
+    seconds, _ = _fit_command({})
     compare("command line", dict.fromkeys(baseline(tune), Timing(seconds)), baseline(tune))
 
 
@@ -175,6 +186,11 @@ def features():
 def _dkrr(*arguments, out):
     process(COMMAND, *arguments, "--out", path := new_path(out))
     return path
+
+
+def _fit_command(given):
+    options = [f"--{name.replace('_', '-')}={value}" for name, value in given.items()]
+    return best(partial(_dkrr, "fit", zarr_file(field(ROWS)), "--target=v", *options, out="m.zarr"))
 
 
 FIT = "DKRR(**{settings}).fit(np.load({X!r}), np.load({y!r})).save({model!r})"
@@ -193,11 +209,7 @@ def command():
         np.save(path, values)
     for method in METHODS:
         references, given = baseline(WORK[method]), settings(method, ROWS)
-        options = [f"--{name.replace('_', '-')}={value}" for name, value in given.items()]
-        fitting = partial(
-            _dkrr, "fit", zarr_file(field(ROWS)), "--target", "v", *options, out="m.zarr"
-        )
-        fit, model = best(fitting)
+        fit, model = _fit_command(given)
         asked = zarr_file(field(queries(method)))
         predict, out = best(partial(_dkrr, "predict", model, asked, out="out.zarr"))
         times = Timing(fit), Timing(predict, xr.open_zarr(out).v.values.ravel())

@@ -103,7 +103,7 @@ def _size(path):
 
 def storage():
     """Models against plain writes and reads of as many bytes; `convert` against pandas."""
-    X, y = scattered(1_000_000)
+    X, y = scattered(500_000)
     for method in METHODS:
         model = DKRR(**settings(method, len(y))).fit(X, y)
         saving, path = best(partial(_saved, model), 0.3)
@@ -148,7 +148,7 @@ def _conversions(table):
         with open(os.devnull, "w") as silence, redirect_stdout(silence):
             seconds, path = best(partial(ours, path, f"table.{end}"))
         print(
-            f"convert a million rows, {start} to {end}: {seconds:.2f} s, "
+            f"convert {len(table):,} rows, {start} to {end}: {seconds:.2f} s, "
             f"{seconds / peer_seconds:.2f} times that of pandas and xarray in memory"
         )
 

@@ -35,7 +35,6 @@ def trial(model, problem):
 def shapes():
     """With no settings, on 20,000 rows."""
     warm_up()
-    DKRR().fit(*ridges(6000, 10)[:2])
     cases = [(d, 1, "float64") for d in (1, 3, 10, 30, 100)] + [
         (10, 1, "float32"),
         (10, 20, "float64"),
