@@ -13,6 +13,7 @@ import numpy as np
 from dask.delayed import Delayed
 
 from ..data.routing import route
+from ..execution import blas
 from ..execution.resources import MOST_PIECES
 from ..execution.tasks import shared, task, tree_reduce
 from ..numerics import ridge
@@ -32,7 +33,7 @@ MOST_TILE_ROWS = 2**18  # unless that would make too many tiles
 MOST_TILES = 2**12
 HALO = 1.3  # the usual number of tiles that a row is in
 SAMPLE_ROWS_PER_TILE = 256
-LARGEST_SHAPE = CellShape(200, 6, 14)
+LARGEST_SHAPE = CellShape(200, 6, 20)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,9 +75,10 @@ def cell_shape(kernel: RadialKernel, sample: Matrix, rows: int) -> CellShape:
         # Only the roughest kernel extrapolates safely from cells with no row near the query.
         overlap, fewest, flops = 4, 160, 1.6e10
         blend = 8 if kernel.formula.smoothness < 1 else overlap
+    elif kernel.formula.smoothness > 2:
+        overlap, blend, fewest, flops = 6, 20, 480, 3.8e10
     else:  # the rougher the kernel, the better they screen
-        overlap, blend, fewest = 6, 14, 480
-        flops = 6e10 if kernel.formula.smoothness > 2 else 1.1e10
+        overlap, blend, fewest, flops = 4, 10, 320, 6e9
     size = np.clip(math.sqrt(3 * flops / (overlap * rows)), fewest, LARGEST_SHAPE.most_rows // 2)
     return CellShape(int(size) // overlap, overlap, blend)
 
@@ -153,7 +155,8 @@ def _recipe(job: Job, kernel: RadialKernel, lam: float) -> _Recipe:
     shape = cell_shape(kernel, snapped, survey.size)
     cell_share = shape.rows_per_centre * shape.overlap / survey.size
     tiling = Tiling.of(snapped, _depth(job.sizes, survey.size), cell_share)
-    coarse = coarse_fit(kernel, sample) if survey.size > shape.most_rows else None
+    with blas.threads(1):  # waking its threads costs more than this small fit does
+        coarse = coarse_fit(kernel, sample) if survey.size > shape.most_rows else None
     return _Recipe(frame, tiling, coarse, shape, survey.weight * lam, job.design.seed)
 
 

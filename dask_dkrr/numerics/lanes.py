@@ -1,11 +1,12 @@
-"""A numba type for a run of floats that stay in SIMD registers.
+"""A numba type for a small tile of a matrix that stays in SIMD registers.
 
-LLVM lowers it to whatever the processor has. A run is several registers long, which gives the
+LLVM lowers it to whatever the processor has. A tile fills several registers, which gives the
 processor independent work to overlap; loops left to the auto-vectoriser wait on latency instead.
+Nothing here checks bounds, except that rows past a matrix's last one stand for the last.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,13 +17,15 @@ from numba.extending import models, overload, register_model
 
 from .compiler import primitive
 
-LANES = 32
+ROWS = 4
+ROW_BYTES = 64
 _FLAGS = ("contract",)
+_INDEX = ir.IntType(32)
 
 
 class Lanes(types.Type):
     def __init__(self, dtype: Any) -> None:
-        self.dtype = dtype
+        self.dtype, self.columns = dtype, 8 * ROW_BYTES // dtype.bitwidth
         super().__init__(f"Lanes({dtype})")
 
 
@@ -30,20 +33,39 @@ class Lanes(types.Type):
 class _Registers(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Lanes) -> None:
         element = manager.lookup(kind.dtype).get_value_type()
-        super().__init__(manager, kind, ir.VectorType(element, LANES))
+        super().__init__(manager, kind, ir.VectorType(element, ROWS * kind.columns))
+
+
+def _picked(builder: Any, a: Any, b: Any, places: Sequence[int]) -> Any:
+    return builder.shuffle_vector(a, b, ir.VectorType(_INDEX, len(places))(list(places)))
+
+
+def _repeated(builder: Any, scalar: Any, count: int) -> Any:
+    first = builder.insert_element(ir.VectorType(scalar.type, 1)(None), scalar, _INDEX(0))
+    return _picked(builder, first, first, [0] * count)
+
+
+def _stacked(builder: Any, rows: list[Any]) -> Any:
+    while len(rows) > 1:
+        both = range(2 * rows[0].type.count)
+        rows = [_picked(builder, *rows[i : i + 2], both) for i in range(0, len(rows), 2)]
+    return rows[0]
+
+
+def _unstacked(builder: Any, tile: Any) -> list[Any]:
+    width = tile.type.count // ROWS
+    return [_picked(builder, tile, tile, range(r * width, (r + 1) * width)) for r in range(ROWS)]
 
 
 def _spread(context: Any, builder: Any, value: Any, kind: Any, lanes: Lanes) -> Any:
     """``value`` as lanes: a scalar is repeated in all of them."""
     if isinstance(kind, Lanes):
         return value
-    empty, index = context.get_value_type(lanes)(ir.Undefined), ir.IntType(32)
-    first = builder.insert_element(empty, context.cast(builder, value, kind, lanes.dtype), index(0))
-    return builder.shuffle_vector(first, empty, ir.VectorType(index, LANES)(None))
+    return _repeated(builder, context.cast(builder, value, kind, lanes.dtype), ROWS * lanes.columns)
 
 
 def _call(builder: Any, name: str, returned: Any, *values: Any) -> Any:
-    suffix = f"v{LANES}{values[-1].type.element.intrinsic_name}"
+    suffix = f"v{values[-1].type.count}{values[-1].type.element.intrinsic_name}"
     prototype = ir.FunctionType(returned, [value.type for value in values])
     function = cgutils.get_or_insert_function(builder.module, prototype, f"llvm.{name}.{suffix}")
     return builder.call(function, values, fastmath=("reassoc",))
@@ -86,8 +108,8 @@ _define_operator(operator.mul, "fmul")
 
 def _shift_into_exponent(builder: Any, a: Any) -> Any:
     limits = np.finfo(np.float32 if isinstance(a.type.element, ir.FloatType) else np.float64)
-    integers = ir.VectorType(ir.IntType(limits.bits), LANES)
-    bits = builder.shl(builder.bitcast(a, integers), integers([limits.nmant] * LANES))
+    integers = ir.VectorType(ir.IntType(limits.bits), a.type.count)
+    bits = builder.shl(builder.bitcast(a, integers), integers([limits.nmant] * a.type.count))
     return builder.bitcast(bits, a.type)
 
 
@@ -100,45 +122,82 @@ zero_below = _binary(
 
 
 @primitive
-def total(context: Any, a: Any) -> Any:
-    """The sum of the lanes."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        element = values[0].type.element
-        return _call(builder, "vector.reduce.fadd", element, element(0), values[0])
-
-    return a.dtype(a), generate
-
-
-@primitive
 def zeros(context: Any, like: Any) -> Any:
     """Zeros in the precision of the array ``like``."""
     lanes = Lanes(like.dtype)
     return lanes(like), lambda context, *_: context.get_value_type(lanes)(None)
 
 
-def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    kind = signature.args[0]
-    array = context.make_array(kind)(context, builder, values[0])
-    pointer = cgutils.get_item_pointer(context, builder, kind, array, values[1:3])
-    return builder.bitcast(pointer, context.get_value_type(Lanes(kind.dtype)).as_pointer())
-
-
 @primitive
-def load(context: Any, matrix: Any, i: Any, j: Any) -> Any:
-    """``matrix[i, j : j + LANES]``, unchecked."""
+def width(context: Any, like: Any) -> Any:
+    """The columns of a tile in the precision of the array ``like``."""
+    columns = Lanes(like.dtype).columns
+    return types.intp(like), lambda context, *_: context.get_constant(types.intp, columns)
+
+
+def _access(build: Callable[..., Any]) -> Callable[..., Any]:
+    """``build`` gets the addresses of ``matrix[i : i + ROWS, j]``, and the type of a tile's row."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, signature, values), align=1)
+        kind, (_, i, j, *tile) = signature.args[0], values
+        array = context.make_array(kind)(context, builder, values[0])
+        last = builder.sub(builder.extract_value(array.shape, 0), i.type(1))
+        rows = (builder.add(i, i.type(r)) for r in range(1, ROWS))
+        rows = (builder.select(builder.icmp_signed("<", row, last), row, last) for row in rows)
+        starts = [cgutils.get_item_pointer(context, builder, kind, array, [r, j]) for r in (i, *rows)]
+        row = ir.VectorType(context.get_value_type(kind.dtype), Lanes(kind.dtype).columns)
+        return build(builder, starts, row, *tile)
 
-    return Lanes(matrix.dtype)(matrix, types.intp, types.intp), generate
+    return generate
 
 
-@primitive
-def store(context: Any, matrix: Any, i: Any, j: Any, a: Any) -> Any:
-    """``matrix[i, j : j + LANES] = a``, unchecked."""
+def _reader(build: Callable[..., list[Any]]) -> Any:
+    def typer(context: Any, matrix: Any, i: Any, j: Any) -> Any:
+        stack = _access(lambda builder, *rest: _stacked(builder, build(builder, *rest)))
+        return Lanes(matrix.dtype)(matrix, types.intp, types.intp), stack
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        builder.store(values[3], _address(context, builder, signature, values), align=1)
+    return primitive(typer)
 
-    return types.void(matrix, types.intp, types.intp, Lanes(matrix.dtype)), generate
+
+def _writer(build: Callable[..., None]) -> Any:
+    def typer(context: Any, matrix: Any, i: Any, j: Any, tile: Any) -> Any:
+        signature = types.void(matrix, types.intp, types.intp, Lanes(matrix.dtype))
+        return signature, _access(build)
+
+    return primitive(typer)
+
+
+def _run(builder: Any, start: Any, row: Any) -> Any:
+    return builder.load(builder.bitcast(start, row.as_pointer()), align=1)
+
+
+@_reader
+def load(builder: Any, starts: list[Any], row: Any) -> list[Any]:
+    """``load(matrix, i, j)`` is the tile whose first entry is ``matrix[i, j]``."""
+    return [_run(builder, start, row) for start in starts]
+
+
+@_reader
+def across(builder: Any, starts: list[Any], row: Any) -> list[Any]:
+    """That tile's first row, in every row."""
+    return [_run(builder, starts[0], row)] * ROWS
+
+
+@_reader
+def down(builder: Any, starts: list[Any], row: Any) -> list[Any]:
+    """Its first column, in every column."""
+    return [_repeated(builder, builder.load(start), row.count) for start in starts]
+
+
+@_writer
+def store(builder: Any, starts: list[Any], row: Any, tile: Any) -> None:
+    """``store(matrix, i, j, tile)`` is the inverse of ``load``."""
+    for start, values in reversed([*zip(starts, _unstacked(builder, tile), strict=True)]):
+        builder.store(values, builder.bitcast(start, row.as_pointer()), align=1)
+
+
+@_writer
+def store_row_sums(builder: Any, starts: list[Any], row: Any, tile: Any) -> None:
+    """Store only a first column: the sum of each row."""
+    for start, values in reversed([*zip(starts, _unstacked(builder, tile), strict=True)]):
+        builder.store(_call(builder, "vector.reduce.fadd", row.element, row.element(0), values), start)

@@ -6,6 +6,7 @@ import numpy as np
 
 from . import lapack, loops
 from .arrays import Block, Matrix, Vector
+from .cholesky import factor_padded
 from .compiler import compiled
 from .kernels import RadialKernel
 
@@ -39,7 +40,7 @@ def _evidence(
     inverse, out = gram.copy(), np.zeros((2, d + 2))
     for i in range(n):
         inverse[i, i] += max(noise / w[i], LEAST_RIDGE)
-    if not lapack.cholesky(inverse):
+    if not factor_padded(inverse):
         out[0, d + 1] = np.inf
         return out
     lapack.cholesky_solve(inverse, alpha)
@@ -51,7 +52,7 @@ def _evidence(
         for t in range(len(alpha)):
             out[1, d] -= alpha[t, i] ** 2 * noise / w[i]
             out[1, d + 1] += alpha[t, i] * y[i, t]
-    _add_width_slopes(out, columns, gram, inverse, alpha, profile)
+    _add_width_slopes(out, columns[:d], gram, inverse, alpha, profile)
     return out
 
 

@@ -14,14 +14,16 @@ from numpy.polynomial import Chebyshev, Polynomial
 from . import lanes
 from .arrays import Indices, Matrix, Vector
 from .compiler import compiled
-from .lanes import LANES, load, store
+from .lanes import ROWS, across, down, load, store
 
 Profile = tuple[bool, float, float]
 
 GEMM_FEATURES = 5
 GEMM_TARGETS = 6
-PANEL_ROWS = LANES
-PANEL_COLUMNS = 17 * LANES
+RUN = lanes.ROW_BYTES // 4  # whole tiles in either precision
+PANEL_ROWS = 32
+SHORT_SUM = 8 * PANEL_ROWS
+PANEL_COLUMNS = 33 * RUN
 
 
 def halvings(s: Matrix) -> Matrix:
@@ -52,18 +54,20 @@ def _halvings(s):  # type: ignore[no-untyped-def]  # numba compares the two sign
 
 @compiled
 def padded_width(n: int) -> int:
-    """Whole runs of lanes, but no multiple of four runs: such rows compete for cache sets."""
-    runs = -(-n // LANES)
-    return LANES * (runs + (runs % 4 == 0))
+    """Whole runs, but no multiple of four runs: such rows compete for cache sets."""
+    runs = -(-n // RUN)
+    return RUN * (runs + (runs % 4 == 0))
 
 
 @compiled
 def padded_columns(rows: Matrix) -> Matrix:
-    """The transpose of ``rows``, widened with zeros."""
-    out = np.zeros((rows.shape[1], padded_width(len(rows))), rows.dtype)
-    for i in range(len(rows)):
-        for k in range(rows.shape[1]):
+    """The transpose of ``rows`` and, below it, their squared norms; widened with zeros."""
+    n, d = rows.shape
+    out = np.zeros((d + 1, padded_width(n)), rows.dtype)
+    for i in range(n):
+        for k in range(d):
             out[k, i] = rows[i, k]
+            out[d, i] += rows[i, k] * rows[i, k]
     return out
 
 
@@ -82,71 +86,67 @@ def fill(out: Matrix, rows: Matrix, centres: Matrix, profile: Profile, upper: bo
     """``out[i, j] = K(rows[i], centres[:, j])``, only for ``j >= i`` if ``upper``.
 
     With many features, distances come from a fused GEMM, ``|x|² - 2 x·u + |u|²``: half the
-    arithmetic of differences, but it cancels, so centres far from the origin do not use it.
+    arithmetic of differences, but it cancels, so rows far from the origin do not use it.
     """
     root, a, b = profile
-    d, rounding = len(centres), 8 * np.finfo(out.dtype).eps
-    safe_norm = 32 if out.itemsize == 4 else 1024
+    d, rounding = rows.shape[1], 8 * np.finfo(out.dtype).eps
+    step, safe_norm = lanes.width(out), 32 if out.itemsize == 4 else 1024
     # Entries stop falling far below rounding error, yet before products become slow denormals.
     most = -np.finfo(out.dtype).minexp // 3
-    doubled, row_norms = np.empty((PANEL_ROWS, d), out.dtype), np.empty(PANEL_ROWS, out.dtype)
-    for first in range(0, len(rows), PANEL_ROWS):
-        panel = rows[first : first + PANEL_ROWS]
-        for i in range(len(panel)):
-            row_norms[i] = 0
-            for k in range(d):
-                doubled[i, k] = -2 * panel[i, k]
-                row_norms[i] += panel[i, k] * panel[i, k]
-        for j in range(first if upper else 0, centres.shape[1], LANES):
-            norms = lanes.zeros(out)
-            for k in range(d):
-                norms = norms + load(centres, k, j) * load(centres, k, j)
-            by_gemm = d >= GEMM_FEATURES and lanes.total(norms) < safe_norm * LANES
-            for i in range(len(panel)):
-                if by_gemm:
-                    s = norms + row_norms[i]
-                    for k in range(d):
-                        s = s + load(centres, k, j) * doubled[i, k]
-                    if root:
-                        s = lanes.zero_below(s, rounding * min(row_norms[i], 1e9))
-                else:
-                    s = lanes.zeros(out)
-                    for k in range(d):
-                        difference = load(centres, k, j) - panel[i, k]
-                        s = s + difference * difference
+    doubled, row_norms = np.empty((len(rows), d), out.dtype), np.empty((len(rows), 2), out.dtype)
+    for i in range(len(rows)):
+        norm = 0.0
+        for k in range(d):
+            doubled[i, k] = -2 * rows[i, k]
+            norm += rows[i, k] * rows[i, k]
+        row_norms[i, 0], row_norms[i, 1] = norm, rounding * min(norm, 1e9)
+    for i in range(0, len(rows), ROWS):
+        largest = 0.0
+        for r in range(i, min(i + ROWS, len(rows))):
+            largest += row_norms[r, 0]
+        by_gemm = d >= GEMM_FEATURES and largest < safe_norm * ROWS
+        for j in range(i - i % step if upper else 0, centres.shape[1], step):
+            if by_gemm:
+                s = across(centres, d, j) + down(row_norms, i, 0)
+                for k in range(d):
+                    s = s + across(centres, k, j) * down(doubled, i, k)
                 if root:
-                    s = lanes.sqrt(lanes.smaller(s, most * most))
-                    store(out, first + i, j, (1.0 + s * (a + b * s)) * halvings(s))
-                else:
-                    store(out, first + i, j, halvings(lanes.smaller(s, most)))
+                    s = lanes.zero_below(s, down(row_norms, i, 1))
+            else:
+                s = lanes.zeros(out)
+                for k in range(d):
+                    difference = across(centres, k, j) - down(rows, i, k)
+                    s = s + difference * difference
+            if root:
+                s = lanes.sqrt(lanes.smaller(s, most * most))
+                store(out, i, j, (1.0 + s * (a + b * s)) * halvings(s))
+            else:
+                store(out, i, j, halvings(lanes.smaller(s, most)))
 
 
 @compiled
 def _multiply(out: Matrix, panel: Matrix, vectors: Matrix) -> None:
     """``out = panel vectorsᵀ``."""
-    if len(vectors) >= GEMM_TARGETS:
-        np.dot(panel, vectors.T, out)
+    if out.shape[1] >= GEMM_TARGETS:
+        np.dot(panel, vectors[:-1].T, out)
         return
-    for t in range(len(vectors)):
-        for i in range(len(panel)):
+    for t in range(out.shape[1]):
+        for i in range(0, len(panel), ROWS):
             total = lanes.zeros(panel)
-            for j in range(0, panel.shape[1], LANES):
-                total = total + load(panel, i, j) * load(vectors, t, j)
-            out[i, t] = lanes.total(total)
+            for j in range(0, panel.shape[1], lanes.width(panel)):
+                total = total + load(panel, i, j) * across(vectors, t, j)
+            lanes.store_row_sums(out, i, t, total)
 
 
 @compiled
-def _multiply_transposed(out: Matrix, panel: Matrix, vectors: Matrix) -> None:
-    """``out = vectorsᵀ panel``."""
-    if len(out) >= GEMM_TARGETS:
-        np.dot(vectors.T, panel, out)
-        return
-    for t in range(len(out)):
-        for j in range(0, panel.shape[1], LANES):
-            total = lanes.zeros(panel)
-            for i in range(len(panel)):
-                total = total + load(panel, i, j) * vectors[i, t]
-            store(out, t, j, total)
+def _add_transposed(sums: Matrix, panel: Matrix, vectors: Matrix) -> None:
+    """Add ``vectorsᵀ panel``, each of whose rows is spread over ``ROWS`` rows of ``sums``."""
+    for t in range(vectors.shape[1]):
+        for j in range(0, panel.shape[1], lanes.width(panel)):
+            total = load(sums, ROWS * t, j)
+            for i in range(0, len(panel), ROWS):
+                total = total + load(panel, i, j) * down(vectors, i, t)
+            store(sums, ROWS * t, j, total)
 
 
 @compiled
@@ -174,19 +174,23 @@ def gradient(
 ) -> Matrix:
     """``Kᵀ diag(w) (K vectors - y)``, computing each entry of ``K(rows, centres)`` once."""
     columns, weights = padded_columns(centres), padded_columns(vectors)
-    out = np.zeros((len(weights), len(centres)))
-    panel = np.empty((PANEL_ROWS, columns.shape[1]), rows.dtype)
-    residuals = np.empty((PANEL_ROWS, len(weights)), rows.dtype)
-    partial = np.empty(weights.shape, rows.dtype)
+    targets = vectors.shape[1]
+    out = np.zeros((targets, columns.shape[1]))
+    panel = np.zeros((PANEL_ROWS, columns.shape[1]), rows.dtype)
+    residuals = np.zeros((PANEL_ROWS, targets), rows.dtype)
+    sums = np.zeros((ROWS * targets, columns.shape[1]), rows.dtype)
     for first in range(0, len(rows), PANEL_ROWS):
         count = min(PANEL_ROWS, len(rows) - first)
         fill(panel[:count], rows[first : first + count], columns, profile, False)
-        _multiply(residuals[:count], panel[:count], weights)
-        for i in range(count):
-            for t in range(len(weights)):
-                residuals[i, t] = w[first + i] * (residuals[i, t] - y[first + i, t])
-        _multiply_transposed(partial, panel[:count], residuals[:count])
-        for t in range(len(weights)):  # the long sums are kept in double precision
-            for j in range(len(centres)):
-                out[t, j] += partial[t, j]
-    return out.T
+        _multiply(residuals, panel, weights)
+        for i in range(PANEL_ROWS):
+            for t in range(targets):
+                error = w[first + i] * (residuals[i, t] - y[first + i, t]) if i < count else 0
+                residuals[i, t] = error
+        _add_transposed(sums, panel, residuals)
+        if first % SHORT_SUM == 0 or first + count == len(rows):
+            for r in range(len(sums)):  # the long sums are kept in double precision
+                for j in range(out.shape[1]):
+                    out[r // ROWS, j] += sums[r, j]
+                    sums[r, j] = 0
+    return out.T[: len(centres)]

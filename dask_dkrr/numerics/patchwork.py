@@ -16,7 +16,7 @@ from .centres import CellShape, cut_into_cells, grouped, nearest, search_tree
 from .compiler import compiled
 from .kernels import RadialKernel
 from .record import Record
-from .ridge import factor_kernel, solve_groups
+from .ridge import factor_kernel, group_variances, solve_groups
 from .spread import unexplained
 
 TIE_SHARE = 0.25  # centres whose squared distance is within this share of the nearest's are tied
@@ -88,10 +88,11 @@ class Patchwork(Record):
         """The nearest cell's posterior variance. Its factor is made again, not stored."""
         cells, spans, queries, weights = self.blend(X, 1)
         (members, bounds), each = self._groups(cells), X[queries]
-        values, unsolved = np.empty(len(queries)), np.ones(len(cells), bool)
+        problem = self.rows, self.ridge, members, bounds, each, spans
         if gpu := device.gpu_for(np.sum(np.diff(bounds) ** 2.0)):
-            fits = self.kernel.scaling(self.rows), self.rows, self.ridge, members, bounds
-            values, unsolved = gpu.variances(*fits, each, spans)
+            values, unsolved = gpu.variances(self.kernel.scaling(self.rows), *problem)
+        else:
+            values, unsolved = group_variances(*problem, self.kernel.formula.profile)
         for cell in np.flatnonzero(unsolved):
             own, span = members[bounds[cell] : bounds[cell + 1]], slice(*spans[cell : cell + 2])
             factor, _ = factor_kernel(self.kernel, self.rows[own], self.ridge[own])

@@ -7,6 +7,7 @@ import numpy as np
 
 from . import device, lapack, loops
 from .arrays import Indices, Matrix, Vector
+from .cholesky import factor_padded
 from .compiler import compiled
 from .kernels import Kernel, RadialKernel, matrix_on, middle
 
@@ -14,6 +15,7 @@ BYTES_PER_ENTRY = 12  # the kernel matrix, and its factor in single precision
 EPSILON = float(np.finfo(np.float64).eps)
 TOLERANCE = 1e-8
 MOST_REFINEMENTS = 6
+QUERY_BATCH = 256
 ROWS_FOR_SINGLE_PRECISION = 320  # per target: below this, refining costs more than it saves
 
 
@@ -94,7 +96,9 @@ def _solve_groups(
             continue
         width = loops.padded_width(n)
         gram = double[: n * width].reshape(n, width)
-        if not _fill_system(gram, rows, ridge, some, profile):
+        local = loops.gathered(rows, some, rows[some[n // 2]])
+        loops.fill(gram, local, loops.padded_columns(local), profile, True)
+        if not _add_ridge(gram, ridge, some):
             continue
         c = np.empty((n_targets, n))
         for i in range(n):
@@ -104,7 +108,7 @@ def _solve_groups(
         if try_single and n >= ROWS_FOR_SINGLE_PRECISION * n_targets:
             refined = try_single = _solve_mixed(gram, single[: n * width].reshape(n, width), c)
         if not refined:
-            if not lapack.cholesky(gram):
+            if not factor_padded(gram):
                 continue
             lapack.cholesky_solve(gram, c)
         for i in range(n):
@@ -114,12 +118,38 @@ def _solve_groups(
 
 
 @compiled
-def _fill_system(
-    gram: Matrix, rows: Matrix, ridge: Vector, some: Indices, profile: loops.Profile
-) -> bool:
-    """Write ``K + diag(ridge)``; false if the ridge is lost in rounding."""
-    local = loops.gathered(rows, some, rows[some[len(some) // 2]])
-    loops.fill(gram, local, loops.padded_columns(local), profile, True)
+def group_variances(
+    rows: Matrix,
+    ridge: Vector,
+    members: Indices,
+    bounds: Indices,
+    X: Matrix,
+    spans: Indices,
+    profile: loops.Profile,
+) -> tuple[Vector, Vector]:
+    """The variance of each group g at ``X[spans[g] : spans[g + 1]]``, and which need jitter."""
+    out, unsolved = np.empty(len(X)), np.empty(len(spans) - 1, np.bool_)
+    for group in range(len(unsolved)):
+        some = members[bounds[group] : bounds[group + 1]]
+        n, origin = len(some), rows[some[len(some) // 2]]
+        local = loops.gathered(rows, some, origin)
+        columns = loops.padded_columns(local)
+        gram = np.empty((n, columns.shape[1]))
+        loops.fill(gram, local, columns, profile, True)
+        unsolved[group] = not (_add_ridge(gram, ridge, some) and factor_padded(gram))
+        for first in range(spans[group], spans[group + 1], QUERY_BATCH):
+            queries = np.arange(first, min(first + QUERY_BATCH, spans[group + 1]))
+            whitened = np.empty((len(queries), columns.shape[1]))
+            loops.fill(whitened, loops.gathered(X, queries, origin), columns, profile, False)
+            lapack.substitute(gram, whitened, False)
+            for i in range(len(queries)):
+                out[first + i] = max(1 - _norm(whitened[i, :n]) ** 2, 0)
+    return out, unsolved
+
+
+@compiled
+def _add_ridge(gram: Matrix, ridge: Vector, some: Indices) -> bool:
+    """False if the ridge is lost in rounding."""
     smallest = np.inf
     for i in range(len(some)):
         gram[i, i] += ridge[some[i]]
