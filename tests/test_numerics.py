@@ -80,9 +80,9 @@ def test_factorisations_and_loops_release_the_gil():
     groups = np.arange(1000), np.array([0, 1000])
     assert not _lets_others_run(sum, range(10**5))
     assert _lets_others_run(lapack.cholesky, np.eye(1000))
-    assert _lets_others_run(loops.product, X, X, y, profile)
+    assert _lets_others_run(loops.gradient, X, y, w, X, y, profile)
     assert _lets_others_run(
-        ridge._solve_groups, y.copy(), np.ones(1, bool), X, y, w, *groups, profile
+        lambda out: ridge._solve_groups(out, np.array([True]), X, y, w, *groups, profile), y.copy()
     )
 
 

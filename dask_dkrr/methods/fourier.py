@@ -15,7 +15,7 @@ from ..numerics.frequencies import Modes, unpack
 from ..numerics.kernels import Frame, Kernel, RadialKernel
 from ..numerics.patchwork import Patchwork
 from ..numerics.record import Record
-from ..numerics.spread import calibrate_in_sample
+from ..numerics.spread import CALIBRATION_ROWS, calibrate_in_sample
 from ..numerics.toeplitz import DENSE_MODES, solve_series
 from .interface import Cost, Design, Fit, Job, Sizes, Units
 
@@ -160,5 +160,7 @@ def fit(job: Job, kernel: Kernel, lam: float, sums: Sums | None = None) -> Fit:
     distinct = merge_duplicates(sample._replace(X=frame.snap(sample.X)))
     spread = Patchwork.of(wide, distinct, sample.w.sum() * lam, SPREAD_SHAPE, job.design.seed)
     model = Series(modes, coefficients, frame, spread, survey.size * lam)
-    calibration = calibrate_in_sample(model, kernel, survey.sample, 0, freedom / survey.size)
+    rows, leverage = survey.sample.take(slice(CALIBRATION_ROWS)), freedom / survey.size
+    variance = model.variance(rows.X)
+    calibration = calibrate_in_sample(model, kernel, survey.sample, rows, variance, leverage)
     return Fit(model, *calibration, passes, details={"modes": list(modes.shape), "steps": steps})

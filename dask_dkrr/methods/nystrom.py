@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..data.rows import BLOCK_BYTES, BLOCK_COPIES, Rows, block_bytes
-from ..data.survey import Survey
 from ..execution import blas
-from ..execution.resources import Resources
+from ..execution.resources import Resources, local_threads
 from ..execution.tasks import shared, task, tree_reduce
 from ..numerics import device
 from ..numerics.arrays import Block, Matrix, Vector
@@ -18,13 +17,15 @@ from ..numerics.basis import BATCH_ROWS, Basis, solve_normal_equations
 from ..numerics.cg import conjugate_gradients
 from ..numerics.kernels import Expansion, Kernel, RadialKernel
 from ..numerics.ridge import factor_with_jitter, solve_factored
-from ..numerics.spread import SampledSpread, calibrate_in_sample
+from ..numerics.spread import CALIBRATION_ROWS, SampledSpread, calibrate_in_sample
 from .interface import Cost, Design, Fit, Job, Sizes, Units
 
 FEWEST_LANDMARKS, MOST_LANDMARKS = 2000, 6000
 MATRICES = 4  # of landmarks by landmarks, held at once
 TOLERANCE = 1e-3  # on the error of the fitted values, as a share of the target's spread
 RESIDUAL_TOLERANCE = 2e-2  # and as a share of the residuals' spread
+PROBES = 256
+ONE_THREAD_LANDMARKS = 2500  # up to here, BLAS threads gain less than their spinning then costs
 USUAL_PASSES, MOST_PASSES = 7, 40
 NEGLIGIBLE = 0.1  # of lam: what is left of a landmark below this, the penalty suppresses anyway
 FLOPS_PER_ENTRY = 40  # what BLAS does in the time of one kernel entry
@@ -81,8 +82,15 @@ def fit(job: Job, kernel: Kernel, lam: float) -> Fit:
     survey = job.data.survey
     m = landmarks(replace(job.sizes, rows=survey.size), job.design)
     few = _one_pass_is_cheaper(survey.size, m, job.sizes.targets)
-    negligible = 0 if few else NEGLIGIBLE * lam
-    basis = job.workspace.once(Basis.spanning, kernel, survey.sample.X[:m], negligible)
+    spread = SampledSpread.of(None, kernel, survey.sample.take(slice(m)), lam, survey.size * lam)
+    checked = survey.sample.take(slice(m, m + CALIBRATION_ROWS))
+    spanning = Basis.spanning, kernel, survey.sample.X[:m], 0 if few else NEGLIGIBLE * lam
+    basis, variance = Resources.here().compute(
+        "Factoring",
+        task(job.workspace.once, *spanning),
+        task(spread.variance, checked.X),
+        lone=m > ONE_THREAD_LANDMARKS,
+    )
     job = replace(job, workspace=job.workspace.of(basis))
     solved = _Solved(None, 0)
     if not _one_pass_is_cheaper(survey.size, basis.size, survey.sample.y.shape[1]):
@@ -92,17 +100,18 @@ def fit(job: Job, kernel: Kernel, lam: float) -> Fit:
         direct, solver = _sum_directly(job, basis, lam), "direct"
         solved = direct._replace(passes=solved.passes + 1)
     assert solved.weights is not None
-    function, noise = basis.function(solved.weights), survey.size * lam
-    model = SampledSpread.of(function, kernel, survey.sample.take(slice(m)), lam, noise)
-    calibration = calibrate_in_sample(model, kernel, survey.sample, m, basis.size / survey.size)
+    with blas.threads(1):
+        model = replace(spread, mean=basis.function(solved.weights))
+        leverage = basis.size / survey.size
+        calibration = calibrate_in_sample(model, kernel, survey.sample, checked, variance, leverage)
     details = {"n_basis": basis.size, "solver": solver}
     return Fit(model, *calibration, solved.passes, solved.jitter, details)
 
 
 def _sum(parts: list[Any]) -> Any:
     if isinstance(parts[0], tuple):
-        return tuple(map(sum, zip(*parts, strict=True)))
-    return sum(parts)
+        return tuple(map(_sum, map(list, zip(*parts, strict=True))))
+    return sum(parts[1:], parts[0])
 
 
 def _normal_equations(block: Block, basis: Basis) -> tuple[Matrix, Matrix]:
@@ -127,7 +136,7 @@ class _Start(NamedTuple):
 
 def _iterate(job: Job, basis: Basis, lam: float) -> _Solved:
     survey, resources, workspace = job.data.survey, job.resources, job.workspace
-    start = workspace.of("start").once(partial(_precondition, survey, basis, lam))
+    start = workspace.of("start").once(partial(_precondition, job, basis, lam))
     units = Units.of(survey)
     rows = job.data.rows.then(units)
     if resources.can_hold(survey.size * job.sizes.row_bytes):
@@ -147,20 +156,15 @@ def _iterate(job: Job, basis: Basis, lam: float) -> _Solved:
     return _Solved(weights, solution.steps + 1)
 
 
-def _precondition(survey: Survey, basis: Basis, lam: float) -> _Start:
-    units = Units.of(survey)
-    spread = units.spread
-    sample = survey.sample.take(slice(_preconditioner_rows(survey.size, basis.size)))
-    sample = replace(units, weight=sample.w.sum())(sample)
-    probes = survey.sample.take(slice(-256, None))
-
-    single = isinstance(basis.kernel, RadialKernel) and _rounding(basis, probes.X) <= lam
-    working, here = basis.in_precision(np.float32 if single else float), Resources.here()
-    count = 4 if sample.size >= 6 * basis.size else 2  # not the threads': it changes the rounding
-    parts = sample.split(1 if device.gpu_holding(basis.factor) else count)
-    sums = [task(working.resident_equations, part) for part in parts]
-    hessian, moment = here.compute("Preconditioning", task(_sum, sums))[0]
-    factor, _ = factor_with_jitter(hessian.copy, lam)
+def _precondition(job: Job, basis: Basis, lam: float) -> _Start:
+    survey = job.data.survey
+    spread, probes = Units.of(survey).spread, survey.sample.take(slice(-PROBES, None))
+    with blas.threads(1):
+        rough = basis.in_precision(np.float32)
+        single = isinstance(basis.kernel, RadialKernel) and _rounding(rough, basis, probes.X) <= lam
+    hessian, moment = _sampled_equations(job, rough if single else basis)
+    with blas.threads(1 if basis.size <= ONE_THREAD_LANDMARKS else local_threads()):
+        factor, _ = factor_with_jitter(hessian.copy, lam)
     del hessian
     start = solve_factored(factor, moment)
     first = basis.function(start)
@@ -172,9 +176,26 @@ def _precondition(survey: Survey, basis: Basis, lam: float) -> _Start:
     return _Start(factor, start, tolerance, single)
 
 
-def _rounding(basis: Basis, X: Matrix) -> float:
+def _sampled_equations(job: Job, basis: Basis) -> tuple[Matrix, Matrix]:
+    """The normal equations of the landmarks and some more rows, with weights that sum to one."""
+    survey, wanted = job.data.survey, _preconditioner_rows(job.data.survey.size, basis.size)
+    sample = survey.sample.take(slice(max(wanted, basis.taken.max() + 1)))
+    sample = replace(Units.of(survey), weight=sample.w.sum())(sample)
+    if device.gpu_holding(basis.factor):
+        return Resources.here().compute("Preconditioning", task(basis.resident_equations, sample))[
+            0
+        ]
+    others = sample.take(np.delete(np.arange(sample.size), basis.taken))
+    count = 4 if sample.size >= 6 * basis.size else 2  # not the threads': it changes the rounding
+    common = shared(basis)
+    sums = [task(_normal_equations, part, common) for part in others.split(count)]
+    sums.append(task(Basis.own_equations, common, sample))
+    return job.resources.compute("Preconditioning", task(_sum, sums))[0]
+
+
+def _rounding(rough: Basis, basis: Basis, X: Matrix) -> float:
     """The variance that single precision adds to the worst feature. It acts like more lam."""
-    error = basis.in_precision(np.float32).features(X) - basis.features(X)
+    error = rough.features(X[::4]) - basis.features(X[::4])
     return 10 * float(np.mean(error**2, axis=0).max())
 
 
@@ -182,7 +203,7 @@ def _single_precision_suffices(
     function: Expansion, X: Matrix, exact: Matrix, tolerance: Vector
 ) -> bool:
     values = function.kernel.matrix(X, function.centres, np.float32)
-    error = values @ function.coefficients.astype(np.float32) - exact
+    error = np.einsum("ij,jt", values, function.coefficients.astype(np.float32)) - exact
     return bool((np.sqrt(np.mean(error**2, axis=0)) <= tolerance).all())
 
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import device
-from .arrays import Block, Matrix
+from . import device, lapack
+from .arrays import Block, Indices, Matrix
 from .kernels import Expansion, Kernel, matrix_on
 from .ridge import factor_with_jitter, solve_factored
 
@@ -27,6 +27,7 @@ class Basis:
     kernel: Kernel
     landmarks: Matrix
     factor: Matrix
+    taken: Indices  # where the landmarks were among the candidates
 
     @classmethod
     def spanning(cls, kernel: Kernel, candidates: Matrix, negligible: float = 0.0) -> "Basis":
@@ -37,14 +38,14 @@ class Basis:
             raise ValueError("The kernel is not positive at any landmark. Use a Mercer kernel.")
         tolerance = np.clip(negligible, DEPENDENT * largest, 1e-6 * largest)
         taken = device.solver(gram).pivoted_cholesky(gram, tolerance)
-        return cls(kernel, candidates[taken], np.triu(gram[: len(taken), : len(taken)]))
+        return cls(kernel, candidates[taken], np.triu(gram[: len(taken), : len(taken)]), taken)
 
     @property
     def size(self) -> int:
         return len(self.landmarks)
 
     def in_precision(self, dtype: DTypeLike) -> "Basis":
-        return Basis(self.kernel, self.landmarks, self.factor.astype(dtype, copy=False))
+        return replace(self, factor=self.factor.astype(dtype, copy=False))
 
     def features(self, X: Matrix) -> Matrix:
         return device.fetched(self._placed(len(X))._features(X))
@@ -65,6 +66,15 @@ class Basis:
     def resident_equations(self, block: Block) -> tuple[Matrix, Matrix]:
         """The same, with the matrix left on the device that summed it, to be factored there."""
         return self._placed(block.size)._sums(block)
+
+    def own_equations(self, candidates: Block) -> tuple[Matrix, Matrix]:
+        """Those of the rows that became landmarks. They are cheap, as their features are ``U``."""
+        _, y, w, _ = candidates.take(self.taken)
+        root = np.sqrt(w).astype(self.factor.dtype)
+        hessian = self.factor * root
+        moment = hessian @ (root[:, None] * y).astype(root.dtype)
+        lapack.multiply_by_transpose(hessian)
+        return hessian, moment.astype(float)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"factor": device.fetched(self.factor)}

@@ -102,16 +102,16 @@ def cut_into_cells(
 def grouped(labels: Indices, count: int) -> tuple[Indices, Indices]:
     """The order that sorts ``labels``, and the bounds of each label in it."""
     bounds = np.concatenate([[0], np.bincount(labels, minlength=count).cumsum()])
-    return _dealt(labels, bounds.copy()), bounds
+    order = np.empty(len(labels), np.intp)
+    _deal(order, labels, bounds.copy())
+    return order, bounds
 
 
 @compiled
-def _dealt(labels: Indices, places: Indices) -> Indices:
-    order = np.empty(len(labels), np.intp)
+def _deal(order: Indices, labels: Indices, places: Indices) -> None:
     for i in range(len(labels)):
         order[places[labels[i]]] = i
         places[labels[i]] += 1
-    return order
 
 
 def compact_groups(X: Matrix, count: int) -> Indices:
@@ -124,16 +124,8 @@ def compact_groups(X: Matrix, count: int) -> Indices:
 
 def _means(X: Matrix, labels: Indices) -> Matrix:
     counts = np.bincount(labels)
-    return _sums(X, labels, len(counts))[counts > 0] / counts[counts > 0, None]
-
-
-@compiled
-def _sums(X: Matrix, labels: Indices, count: int) -> Matrix:
-    sums = np.zeros((count, X.shape[1]))
-    for i in range(len(X)):
-        for k in range(X.shape[1]):
-            sums[labels[i], k] += X[i, k]
-    return sums
+    sums = np.column_stack([np.bincount(labels, column) for column in X.T])
+    return sums[counts > 0] / counts[counts > 0, None]
 
 
 def _place_centres(X: Matrix, count: int, seed: int, threads: int) -> Matrix:

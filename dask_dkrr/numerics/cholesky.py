@@ -4,20 +4,21 @@ import numpy as np
 
 from . import lanes, lapack
 from .arrays import Matrix
-from .compiler import compiled
+from .compiler import inner
 from .lanes import ROWS, across, down, load, store
+from .loops import zeros
 
 MOST_ROWS = 300
 
 
-@compiled
+@inner
 def factor_padded(matrix: Matrix) -> bool:
     """``lapack.cholesky`` for a matrix whose rows are whole tiles long."""
     if len(matrix) > MOST_ROWS:
         return lapack.cholesky(matrix)
     n, columns, step = len(matrix), matrix.T, lanes.width(matrix)
     # What each row of a panel gives up to the rows above it, and then its scale.
-    shares = np.zeros((ROWS, ROWS + 1), matrix.dtype)
+    shares = zeros(ROWS, ROWS + 1, matrix)
     for first in range(0, n, ROWS):
         count = min(ROWS, n - first)
         for j in range(first - first % step, n, step):

@@ -25,6 +25,11 @@ def compiled(function: Function) -> Function:
         return numba.njit(**OPTIONS)(function)
 
 
+def inner(function: Function) -> Function:
+    """Compile a ``function`` that only compiled code calls. Without a way in, that is quicker."""
+    return numba.njit(no_cpython_wrapper=True, **OPTIONS)(function)
+
+
 def primitive(generator: Callable[..., Any]) -> Callable[..., Any]:
     """A function for compiled code, whose ``generator`` emits LLVM instructions."""
     return intrinsic(prefer_literal=True)(generator)

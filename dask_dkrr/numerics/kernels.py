@@ -90,7 +90,8 @@ class RadialKernel(Record):
             return gpu.gradient(self.scaling(B), rows, B, vectors, dtype)
         origin, vectors = middle(B), np.ascontiguousarray(vectors, dtype)
         A, centres = self.scale(rows.X, origin, dtype), self.scale(B, origin, dtype)
-        return loops.gradient(A, rows.y, rows.w, centres, vectors, self.formula.profile)
+        y = np.ascontiguousarray(rows.y)
+        return loops.gradient(A, y, rows.w, centres, vectors, self.formula.profile).T[: len(B)]
 
     def diagonal(self, A: Matrix) -> Vector:
         return np.ones(len(A))

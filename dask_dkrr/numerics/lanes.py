@@ -5,6 +5,7 @@ processor independent work to overlap; loops left to the auto-vectoriser wait on
 Nothing here checks bounds, except that rows past a matrix's last one stand for the last.
 """
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,13 +14,14 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import models, overload, register_model
+from numba.extending import lower_builtin, models, register_model, type_callable
+from numpy.polynomial import Chebyshev, Polynomial
 
 from .compiler import primitive
 
 ROWS = 4
 ROW_BYTES = 64
-_FLAGS = ("contract",)
+_FLAGS = ("contract",)  # an instruction without flags would get those that allow reordering
 _INDEX = ir.IntType(32)
 
 
@@ -78,47 +80,74 @@ def _unary(build: Callable[..., Any]) -> Any:
     return primitive(typer)
 
 
-def _binary(build: Callable[..., Any]) -> Any:
+def _lowered(build: Callable[..., Any]) -> Callable[..., Any]:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         pairs = zip(values, signature.args, strict=True)
         return build(
             builder, *(_spread(context, builder, *p, signature.return_type) for p in pairs)
         )
 
-    def typer(context: Any, a: Any, b: Any) -> Any:
-        return (a if isinstance(a, Lanes) else b)(a, b), generate
+    return generate
 
-    return primitive(typer)
+
+def _binary(build: Callable[..., Any]) -> Any:
+    return primitive(lambda context, a, b: (a(a, b), _lowered(build)))
 
 
 def _define_operator(symbol: Any, instruction: str) -> None:
-    apply = _binary(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=_FLAGS))
+    def typer(a: Any, b: Any) -> Lanes | None:
+        return next((kind for kind in (a, b) if isinstance(kind, Lanes)), None)
 
-    @overload(symbol)
-    def _(a, b):  # type: ignore[no-untyped-def]  # numba compares the two signatures
-        if isinstance(a, Lanes) or isinstance(b, Lanes):
-            return lambda a, b: apply(a, b)
-        return None
+    type_callable(symbol)(lambda context: typer)
+    generate = _lowered(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=_FLAGS))
+    for kinds in ((Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes)):
+        lower_builtin(symbol, *kinds)(generate)
 
 
 _define_operator(operator.add, "fadd")
 _define_operator(operator.sub, "fsub")
 _define_operator(operator.mul, "fmul")
+_define_operator(operator.truediv, "fdiv")
 
 
-def _shift_into_exponent(builder: Any, a: Any) -> Any:
-    limits = np.finfo(np.float32 if isinstance(a.type.element, ir.FloatType) else np.float64)
-    integers = ir.VectorType(ir.IntType(limits.bits), a.type.count)
-    bits = builder.shl(builder.bitcast(a, integers), integers([limits.nmant] * a.type.count))
-    return builder.bitcast(bits, a.type)
+def _halvings(builder: Any, s: Any) -> Any:
+    """``2⁻ˢ`` by a polynomial, exact to rounding."""
+    limits = np.finfo(np.float32 if isinstance(s.type.element, ir.FloatType) else np.float64)
+    # Dropping Chebyshev terms of the Taylor series spreads its error evenly over [-1/2, 1/2].
+    taylor = Polynomial([(-math.log(2)) ** n / math.factorial(n) for n in range(20)])
+    series = taylor.convert([-0.5, 0.5], Chebyshev).cutdeg(5 if limits.bits == 32 else 10)
+    # Adding this rounds to a whole number, and leaves a biased exponent in the lowest bits.
+    constants = (
+        1.5 * 2**limits.nmant + limits.maxexp - 1,
+        *series.convert(kind=Polynomial).coef[:0:-1],
+        1,
+    )
+    rounder, value, *terms = (s.type([float(each)] * s.type.count) for each in constants)
+    rounded = builder.fsub(rounder, s, flags=_FLAGS)
+    rest = builder.fadd(s, builder.fsub(rounded, rounder, flags=_FLAGS), flags=_FLAGS)
+    for term in terms:
+        value = builder.fadd(builder.fmul(value, rest, flags=_FLAGS), term, flags=_FLAGS)
+    integers = ir.VectorType(ir.IntType(limits.bits), s.type.count)
+    power = builder.shl(builder.bitcast(rounded, integers), integers([limits.nmant] * s.type.count))
+    return builder.fmul(value, builder.bitcast(power, s.type), flags=_FLAGS)
 
 
+halvings = _unary(_halvings)
 sqrt = _unary(lambda builder, a: _call(builder, "sqrt", a.type, a))
-shift_into_exponent = _unary(_shift_into_exponent)
 smaller = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
 zero_below = _binary(
     lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, a.type(None))
 )
+
+
+def _summed(builder: Any, a: Any) -> Any:
+    return _call(builder, "vector.reduce.fadd", a.type.element, a.type.element(0), a)
+
+
+@primitive
+def total(context: Any, a: Any) -> Any:
+    """The sum of the lanes."""
+    return a.dtype(a), lambda context, builder, signature, values: _summed(builder, *values)
 
 
 @primitive
@@ -144,7 +173,9 @@ def _access(build: Callable[..., Any]) -> Callable[..., Any]:
         last = builder.sub(builder.extract_value(array.shape, 0), i.type(1))
         rows = (builder.add(i, i.type(r)) for r in range(1, ROWS))
         rows = (builder.select(builder.icmp_signed("<", row, last), row, last) for row in rows)
-        starts = [cgutils.get_item_pointer(context, builder, kind, array, [r, j]) for r in (i, *rows)]
+        starts = [
+            cgutils.get_item_pointer(context, builder, kind, array, [r, j]) for r in (i, *rows)
+        ]
         row = ir.VectorType(context.get_value_type(kind.dtype), Lanes(kind.dtype).columns)
         return build(builder, starts, row, *tile)
 
@@ -200,4 +231,4 @@ def store(builder: Any, starts: list[Any], row: Any, tile: Any) -> None:
 def store_row_sums(builder: Any, starts: list[Any], row: Any, tile: Any) -> None:
     """Store only a first column: the sum of each row."""
     for start, values in reversed([*zip(starts, _unstacked(builder, tile), strict=True)]):
-        builder.store(_call(builder, "vector.reduce.fadd", row.element, row.element(0), values), start)
+        builder.store(_summed(builder, values), start)

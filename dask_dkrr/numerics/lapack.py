@@ -10,13 +10,13 @@ import numpy as np
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import get_cython_function_address, register_jitable
+from numba.extending import get_cython_function_address
 
 from .arrays import Indices, Matrix, Vector
-from .compiler import compiled, primitive
+from .compiler import compiled, inner, primitive
 
 _ROUTINES = {
-    "lapack": ("potrf", "pstrf", "potri", "sytrd", "stedc", "ormtr"),
+    "lapack": ("potrf", "pstrf", "potri", "lauum", "sytrd", "stedc", "ormtr"),
     "blas": ("trsm", "trsv", "symv", "syrk"),
 }
 
@@ -29,56 +29,70 @@ for _library, _routines in _ROUTINES.items():
 
 @primitive
 def fortran(context: Any, routine: Any, arguments: Any) -> Any:
-    """Call ``routine`` in the precision of the first array, passing everything by reference."""
+    """Call ``routine`` in the precision of the first array, passing everything by reference.
+
+    Returns LAPACK's ``info``, a last argument that is added here and that BLAS ignores.
+    """
     if not isinstance(routine, types.StringLiteral):
         return None
     real = next(kind.dtype for kind in arguments if isinstance(kind, types.Array))
     symbol = f"dask_dkrr_{'s' if real.bitwidth == 32 else 'd'}{routine.literal_value}"
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         def reference(kind: Any, value: Any) -> Any:
             if isinstance(kind, types.Array):
                 return context.make_array(kind)(context, builder, value).data
             wanted = real if isinstance(kind, types.Float) else types.int32
             return cgutils.alloca_once_value(builder, context.cast(builder, value, kind, wanted))
 
-        references = map(reference, arguments, cgutils.unpack_tuple(builder, values[1]))
+        info = cgutils.alloca_once_value(builder, ir.IntType(32)(0))
+        references = [*map(reference, arguments, cgutils.unpack_tuple(builder, values[1])), info]
         pointers = [builder.bitcast(pointer, cgutils.voidptr_t) for pointer in references]
         prototype = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t] * len(pointers))
         builder.call(cgutils.get_or_insert_function(builder.module, prototype, symbol), pointers)
+        return builder.load(info)
 
-    return types.void(routine, arguments), generate
+    return types.int32(routine, arguments), generate
 
 
+FORWARD, BACKWARD = np.False_, np.True_  # numba would compile a copy for each plain literal
 LOWER, LEFT, PLAIN, TRANSPOSED = 76, 76, 78, 84  # the letters L, L, N and T
 
 
-@register_jitable
+@inner
 def row_pitch(matrix: Matrix) -> int:
-    return max(matrix.strides[0] // matrix.itemsize, matrix.shape[1])
+    return matrix.strides[0] // matrix.itemsize if len(matrix) > 1 else matrix.shape[1]
 
 
 @compiled
 def cholesky(matrix: Matrix) -> bool:
     """Overwrite a matrix with its factor; false if it is not positive definite."""
-    n, info = len(matrix), np.zeros(1, np.int32)
-    fortran("potrf", (LOWER, n, matrix, row_pitch(matrix), info))
-    return info[0] == 0 and matrix[n - 1, n - 1] > 0
+    n = len(matrix)
+    return fortran("potrf", (LOWER, n, matrix, row_pitch(matrix))) == 0 and matrix[n - 1, n - 1] > 0
+
+
+def pivoted_cholesky(matrix: Matrix, tolerance: float) -> Indices:
+    """Factor in place until the pivots fall to ``tolerance``; return the rows taken."""
+    order, rank = np.zeros(len(matrix), np.int32), np.zeros(1, np.int32)
+    _pivot(matrix, order, rank, tolerance, np.empty(2 * len(matrix), matrix.dtype))
+    return order[: rank[0]] - 1
 
 
 @compiled
-def pivoted_cholesky(matrix: Matrix, tolerance: float) -> Indices:
-    """Factor in place until the pivots fall to ``tolerance``; return the rows taken."""
-    n, rank, info = len(matrix), np.zeros(1, np.int32), np.zeros(1, np.int32)
-    order, work = np.zeros(n, np.int32), np.empty(2 * n, matrix.dtype)
-    fortran("pstrf", (LOWER, n, matrix, row_pitch(matrix), order, rank, tolerance, work, info))
-    return order[: rank[0]] - 1
+def _pivot(matrix: Matrix, order: Indices, rank: Indices, tolerance: float, work: Vector) -> None:
+    fortran("pstrf", (LOWER, len(matrix), matrix, row_pitch(matrix), order, rank, tolerance, work))
 
 
 @compiled
 def invert(factor: Matrix) -> None:
     """Overwrite a factor with the inverse of the matrix that it came from."""
-    fortran("potri", (LOWER, len(factor), factor, row_pitch(factor), np.zeros(1, np.int32)))
+    fortran("potri", (LOWER, len(factor), factor, row_pitch(factor)))
+
+
+@compiled
+def multiply_by_transpose(factor: Matrix) -> None:
+    """Overwrite ``U`` with ``U Uᵀ``."""
+    fortran("lauum", (LOWER, len(factor), factor, row_pitch(factor)))
 
 
 @compiled
@@ -95,7 +109,7 @@ def substitute(factor: Matrix, rows: Matrix, backward: bool) -> None:
 @compiled
 def cholesky_solve(factor: Matrix, rows: Matrix) -> None:
     """Overwrite each row ``b`` of ``rows`` with ``(Uᵀ U)⁻¹ b``."""
-    for backward in (False, True):
+    for backward in (FORWARD, BACKWARD):
         substitute(factor, rows, backward)
 
 

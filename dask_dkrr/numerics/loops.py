@@ -5,65 +5,47 @@ distance or its square. ``profile`` is ``(takes the root, a, b)``. Inner loops r
 centres, so these and the vectors that multiply them arrive as :func:`padded_columns`.
 """
 
-import math
-
 import numpy as np
-from numba.extending import overload
-from numpy.polynomial import Chebyshev, Polynomial
 
 from . import lanes
 from .arrays import Indices, Matrix, Vector
-from .compiler import compiled
-from .lanes import ROWS, across, down, load, store
+from .compiler import compiled, inner
+from .lanes import ROWS, across, down, halvings, load, store
 
 Profile = tuple[bool, float, float]
 
+UPPER, WHOLE = np.True_, np.False_  # numba would compile a copy of a loop for each plain literal
 GEMM_FEATURES = 5
-GEMM_TARGETS = 6
+# In each precision, entries stop falling far below rounding, yet before products become denormal.
+MOST_HALVINGS = 42, 340
 RUN = lanes.ROW_BYTES // 4  # whole tiles in either precision
 PANEL_ROWS = 32
 SHORT_SUM = 8 * PANEL_ROWS
 PANEL_COLUMNS = 33 * RUN
 
 
-def halvings(s: Matrix) -> Matrix:
-    """``2⁻ˢ``; on lanes it is a polynomial, exact to rounding."""
-    return np.exp2(-s)
-
-
-@overload(halvings, jit_options={"forceinline": True})
-def _halvings(s):  # type: ignore[no-untyped-def]  # numba compares the two signatures
-    limits = np.finfo(s.dtype.name)
-    # Dropping Chebyshev terms of the Taylor series spreads its error evenly over [-1/2, 1/2].
-    taylor = Polynomial([(-math.log(2)) ** n / math.factorial(n) for n in range(20)])
-    series = taylor.convert([-0.5, 0.5], Chebyshev).cutdeg(5 if limits.bits == 32 else 10)
-    terms = (*series.convert(kind=Polynomial).coef[:0:-1], 1.0)
-    # Adding this rounds to a whole number, and leaves a biased exponent in the lowest bits.
-    rounder = 1.5 * 2**limits.nmant + limits.maxexp - 1
-
-    def polynomial(s):  # type: ignore[no-untyped-def]
-        rounded = rounder - s
-        rest = s + (rounded - rounder)
-        value = terms[0] * rest + terms[1]
-        for term in terms[2:]:
-            value = value * rest + term
-        return value * lanes.shift_into_exponent(rounded)
-
-    return polynomial
-
-
-@compiled
+@inner
 def padded_width(n: int) -> int:
     """Whole runs, but no multiple of four runs: such rows compete for cache sets."""
     runs = -(-n // RUN)
     return RUN * (runs + (runs % 4 == 0))
 
 
+@inner
+def zeros(n: int, m: int, like: Matrix) -> Matrix:
+    """Compiles in a fraction of the time that ``np.zeros`` takes."""
+    out = np.empty((n, m), like.dtype)
+    for i in range(n):
+        for j in range(m):
+            out[i, j] = 0
+    return out
+
+
 @compiled
 def padded_columns(rows: Matrix) -> Matrix:
     """The transpose of ``rows`` and, below it, their squared norms; widened with zeros."""
     n, d = rows.shape
-    out = np.zeros((d + 1, padded_width(n)), rows.dtype)
+    out = zeros(d + 1, padded_width(n), rows)
     for i in range(n):
         for k in range(d):
             out[k, i] = rows[i, k]
@@ -71,10 +53,10 @@ def padded_columns(rows: Matrix) -> Matrix:
     return out
 
 
-@compiled
+@inner
 def gathered(rows: Matrix, which: Indices, origin: Vector) -> Matrix:
     """``rows[which] - origin``."""
-    out = np.empty((len(which), len(origin)))
+    out = np.empty((len(which), len(origin)), rows.dtype)
     for i in range(len(which)):
         for k in range(len(origin)):
             out[i, k] = rows[which[i], k] - origin[k]
@@ -89,29 +71,23 @@ def fill(out: Matrix, rows: Matrix, centres: Matrix, profile: Profile, upper: bo
     arithmetic of differences, but it cancels, so rows far from the origin do not use it.
     """
     root, a, b = profile
-    d, rounding = rows.shape[1], 8 * np.finfo(out.dtype).eps
-    step, safe_norm = lanes.width(out), 32 if out.itemsize == 4 else 1024
-    # Entries stop falling far below rounding error, yet before products become slow denormals.
-    most = -np.finfo(out.dtype).minexp // 3
-    doubled, row_norms = np.empty((len(rows), d), out.dtype), np.empty((len(rows), 2), out.dtype)
-    for i in range(len(rows)):
-        norm = 0.0
+    n, d = rows.shape
+    single, step = out.itemsize == 4, lanes.width(out)
+    rounding, safe_norm = (8 * 2.0**-23, 32) if single else (8 * 2.0**-52, 1024)
+    most = MOST_HALVINGS[0 if single else 1]
+    for i in range(0, n, ROWS):
+        norms = lanes.zeros(out)
         for k in range(d):
-            doubled[i, k] = -2 * rows[i, k]
-            norm += rows[i, k] * rows[i, k]
-        row_norms[i, 0], row_norms[i, 1] = norm, rounding * min(norm, 1e9)
-    for i in range(0, len(rows), ROWS):
-        largest = 0.0
-        for r in range(i, min(i + ROWS, len(rows))):
-            largest += row_norms[r, 0]
-        by_gemm = d >= GEMM_FEATURES and largest < safe_norm * ROWS
+            norms = norms + down(rows, i, k) * down(rows, i, k)
+        by_gemm = d >= GEMM_FEATURES and lanes.total(norms) < safe_norm * ROWS * step
         for j in range(i - i % step if upper else 0, centres.shape[1], step):
             if by_gemm:
-                s = across(centres, d, j) + down(row_norms, i, 0)
+                s = across(centres, d, j) * 0.5 + norms * 0.5
                 for k in range(d):
-                    s = s + across(centres, k, j) * down(doubled, i, k)
+                    s = s - across(centres, k, j) * down(rows, i, k)
+                s = s + s
                 if root:
-                    s = lanes.zero_below(s, down(row_norms, i, 1))
+                    s = lanes.zero_below(s, norms * rounding)
             else:
                 s = lanes.zeros(out)
                 for k in range(d):
@@ -124,12 +100,9 @@ def fill(out: Matrix, rows: Matrix, centres: Matrix, profile: Profile, upper: bo
                 store(out, i, j, halvings(lanes.smaller(s, most)))
 
 
-@compiled
+@inner
 def _multiply(out: Matrix, panel: Matrix, vectors: Matrix) -> None:
     """``out = panel vectorsᵀ``."""
-    if out.shape[1] >= GEMM_TARGETS:
-        np.dot(panel, vectors[:-1].T, out)
-        return
     for t in range(out.shape[1]):
         for i in range(0, len(panel), ROWS):
             total = lanes.zeros(panel)
@@ -138,7 +111,7 @@ def _multiply(out: Matrix, panel: Matrix, vectors: Matrix) -> None:
             lanes.store_row_sums(out, i, t, total)
 
 
-@compiled
+@inner
 def _add_transposed(sums: Matrix, panel: Matrix, vectors: Matrix) -> None:
     """Add ``vectorsᵀ panel``, each of whose rows is spread over ``ROWS`` rows of ``sums``."""
     for t in range(vectors.shape[1]):
@@ -150,21 +123,46 @@ def _add_transposed(sums: Matrix, panel: Matrix, vectors: Matrix) -> None:
 
 
 @compiled
+def add_products(
+    out: Matrix,
+    X: Matrix,
+    queries: Indices,
+    weights: Vector,
+    spans: Indices,
+    rows: Matrix,
+    members: Indices,
+    coefficients: Matrix,
+    bounds: Indices,
+    origins: Matrix,
+    profile: Profile,
+) -> None:
+    """Add weighted values of several expansions, with only a panel of K in existence at a time.
+
+    Expansion g has ``members[bounds[g, 0] : bounds[g, 1]]`` of the rows, which lie around
+    ``origins[g]``. It is evaluated at ``X[queries[spans[g] : spans[g + 1]]]``.
+    """
+    values = np.empty((PANEL_ROWS, out.shape[1]), out.dtype)
+    for group in range(len(bounds)):
+        for start in range(bounds[group, 0], bounds[group, 1], PANEL_COLUMNS):
+            stop = min(start + PANEL_COLUMNS, bounds[group, 1])
+            centres = padded_columns(gathered(rows, members[start:stop], origins[group]))
+            vectors = padded_columns(coefficients[start:stop])
+            panel = np.empty((PANEL_ROWS, centres.shape[1]), out.dtype)
+            for first in range(spans[group], spans[group + 1], PANEL_ROWS):
+                some = queries[first : min(first + PANEL_ROWS, spans[group + 1])]
+                fill(panel[: len(some)], gathered(X, some, origins[group]), centres, profile, WHOLE)
+                _multiply(values[: len(some)], panel[: len(some)], vectors)
+                for i in range(len(some)):
+                    for t in range(out.shape[1]):
+                        out[some[i], t] += weights[first + i] * values[i, t]
+
+
 def product(rows: Matrix, centres: Matrix, vectors: Matrix, profile: Profile) -> Matrix:
-    """``K(rows, centres) vectors``, with only a panel of K in existence at a time."""
-    out = np.zeros((len(rows), vectors.shape[1]))
-    partial = np.empty((PANEL_ROWS, vectors.shape[1]), rows.dtype)
-    for start in range(0, len(centres), PANEL_COLUMNS):
-        some_centres = padded_columns(centres[start : start + PANEL_COLUMNS])
-        some_vectors = padded_columns(vectors[start : start + PANEL_COLUMNS])
-        panel = np.empty((PANEL_ROWS, some_centres.shape[1]), rows.dtype)
-        for first in range(0, len(rows), PANEL_ROWS):
-            count = min(PANEL_ROWS, len(rows) - first)
-            fill(panel[:count], rows[first : first + count], some_centres, profile, False)
-            _multiply(partial[:count], panel[:count], some_vectors)
-            for i in range(count):
-                for t in range(out.shape[1]):
-                    out[first + i, t] += partial[i, t]
+    """``K(rows, centres) vectors``."""
+    n, m, out = len(rows), len(centres), np.zeros((len(rows), vectors.shape[1]))
+    queries = rows, np.arange(n), np.ones(n), np.array([0, n])
+    expansion = centres, np.arange(m, dtype=np.int32), vectors, np.array([[0, m]])
+    add_products(out, *queries, *expansion, np.zeros((1, rows.shape[1])), profile)
     return out
 
 
@@ -172,16 +170,16 @@ def product(rows: Matrix, centres: Matrix, vectors: Matrix, profile: Profile) ->
 def gradient(
     rows: Matrix, y: Matrix, w: Vector, centres: Matrix, vectors: Matrix, profile: Profile
 ) -> Matrix:
-    """``Kᵀ diag(w) (K vectors - y)``, computing each entry of ``K(rows, centres)`` once."""
+    """``Kᵀ diag(w) (K vectors - y)``, as padded columns. Each entry of K is computed once."""
     columns, weights = padded_columns(centres), padded_columns(vectors)
     targets = vectors.shape[1]
-    out = np.zeros((targets, columns.shape[1]))
-    panel = np.zeros((PANEL_ROWS, columns.shape[1]), rows.dtype)
-    residuals = np.zeros((PANEL_ROWS, targets), rows.dtype)
-    sums = np.zeros((ROWS * targets, columns.shape[1]), rows.dtype)
+    out = zeros(targets, columns.shape[1], y)
+    panel = zeros(PANEL_ROWS, columns.shape[1], rows)
+    residuals = zeros(PANEL_ROWS, targets, rows)
+    sums = zeros(ROWS * targets, columns.shape[1], rows)
     for first in range(0, len(rows), PANEL_ROWS):
         count = min(PANEL_ROWS, len(rows) - first)
-        fill(panel[:count], rows[first : first + count], columns, profile, False)
+        fill(panel[:count], rows[first : first + count], columns, profile, WHOLE)
         _multiply(residuals, panel, weights)
         for i in range(PANEL_ROWS):
             for t in range(targets):
@@ -193,4 +191,4 @@ def gradient(
                 for j in range(out.shape[1]):
                     out[r // ROWS, j] += sums[r, j]
                     sums[r, j] = 0
-    return out.T[: len(centres)]
+    return out

@@ -13,7 +13,6 @@ from scipy.spatial import cKDTree
 from . import device, loops
 from .arrays import Block, Indices, Matrix, Vector
 from .centres import CellShape, cut_into_cells, grouped, nearest, search_tree
-from .compiler import compiled
 from .kernels import RadialKernel
 from .record import Record
 from .ridge import factor_kernel, group_variances, solve_groups
@@ -77,22 +76,28 @@ class Patchwork(Record):
         return np.arange(sizes.sum()) + np.repeat(self.bounds[cells + 1] - sizes.cumsum(), sizes)
 
     def predict(self, X: Matrix, coefficients: Matrix) -> Matrix:
-        blend = self.blend(X, self.blended)
-        cells = self.rows, self.members, self.bounds, np.ascontiguousarray(coefficients)
+        blend, profile = self.blend(X, self.blended), self.kernel.formula.profile
+        coefficients = np.ascontiguousarray(coefficients)
         entries = np.diff(blend.bounds) @ np.diff(self.bounds)[blend.cells]
-        gpu = device.gpu_for(entries - len(self.members))  # the whole tile must be sent
-        products = gpu.blended_products if gpu else _blended_products
-        return products(X, *blend, *cells, self.kernel.formula.profile)
+        if gpu := device.gpu_for(entries - len(self.members)):  # the whole tile must be sent
+            cells = self.rows, self.members, self.bounds, coefficients
+            return gpu.blended_products(X, *blend, *cells, profile)
+        out = np.zeros((len(X), coefficients.shape[1]))
+        bounds = self.bounds[blend.cells[:, None] + [0, 1]]
+        cells = self.rows, self.members, coefficients, bounds, self.centres[blend.cells]
+        loops.add_products(out, X, blend.queries, blend.weights, blend.bounds, *cells, profile)
+        return out
 
     def variance(self, X: Matrix) -> Vector:
         """The nearest cell's posterior variance. Its factor is made again, not stored."""
         cells, spans, queries, weights = self.blend(X, 1)
         (members, bounds), each = self._groups(cells), X[queries]
-        problem = self.rows, self.ridge, members, bounds, each, spans
+        fits, profile = (self.rows, self.ridge, members, bounds), self.kernel.formula.profile
         if gpu := device.gpu_for(np.sum(np.diff(bounds) ** 2.0)):
-            values, unsolved = gpu.variances(self.kernel.scaling(self.rows), *problem)
+            values, unsolved = gpu.variances(self.kernel.scaling(self.rows), *fits, each, spans)
         else:
-            values, unsolved = group_variances(*problem, self.kernel.formula.profile)
+            values, unsolved = np.empty(len(queries)), np.empty(len(cells), bool)
+            group_variances(values, unsolved, *fits, X, queries, spans, profile)
         for cell in np.flatnonzero(unsolved):
             own, span = members[bounds[cell] : bounds[cell + 1]], slice(*spans[cell : cell + 2])
             factor, _ = factor_kernel(self.kernel, self.rows[own], self.ridge[own])
@@ -145,35 +150,8 @@ def predict_from_neighbours(
     each, members = np.arange(len(X) + 1), neighbours.ravel()
     bounds, origin = each * neighbours.shape[1], rows.X[0]
     coefficients, _ = solve_groups(kernel, rows.X, rows.y, ridge / rows.w, members, bounds)
-    blend = Blend(each[:-1], each, each[:-1], np.ones(len(X)))
-    cells = kernel.scale(rows.X, origin), members.astype(np.int32), bounds, coefficients
-    return _blended_products(kernel.scale(X, origin), *blend, *cells, kernel.formula.profile)
-
-
-@compiled
-def _blended_products(
-    X: Matrix,
-    cells: Indices,
-    spans: Indices,
-    queries: Indices,
-    weights: Vector,
-    rows: Matrix,
-    members: Indices,
-    bounds: Indices,
-    coefficients: Matrix,
-    profile: loops.Profile,
-) -> Matrix:
-    out = np.zeros((len(X), coefficients.shape[1]))
-    for number, cell in enumerate(cells):
-        first, own = spans[number], members[bounds[cell] : bounds[cell + 1]]
-        origin = rows[own[len(own) // 2]]
-        values = loops.product(
-            loops.gathered(X, queries[first : spans[number + 1]], origin),
-            loops.gathered(rows, own, origin),
-            coefficients[bounds[cell] : bounds[cell + 1]],
-            profile,
-        )
-        for i in range(len(values)):
-            for t in range(out.shape[1]):
-                out[queries[first + i], t] += weights[first + i] * values[i, t]
+    Z, out = kernel.scale(X, origin), np.zeros((len(X), rows.y.shape[1]))
+    spans = np.column_stack([bounds[:-1], bounds[1:]])
+    fits = kernel.scale(rows.X, origin), members.astype(np.int32), coefficients, spans, Z
+    loops.add_products(out, Z, each[:-1], np.ones(len(X)), each, *fits, kernel.formula.profile)
     return out

@@ -16,7 +16,7 @@ EPSILON = float(np.finfo(np.float64).eps)
 TOLERANCE = 1e-8
 MOST_REFINEMENTS = 6
 QUERY_BATCH = 256
-ROWS_FOR_SINGLE_PRECISION = 320  # per target: below this, refining costs more than it saves
+ROWS_FOR_SINGLE_PRECISION = 400  # per target: below this, refining costs more than it saves
 
 
 def factor_with_jitter(make: Callable[[], Matrix], ridge: Vector | float) -> tuple[Matrix, float]:
@@ -52,7 +52,10 @@ def solve_groups(
         out, unsolved = gpu.solve_groups(kernel.scaling(X), X, y, ridge, members, bounds)
     elif isinstance(kernel, RadialKernel) and unsolved.any():
         rows, y = kernel.scale(X, middle(X)), np.ascontiguousarray(y)
-        _solve_groups(out, unsolved, rows, y, ridge, members, bounds, kernel.formula.profile)
+        problem = rows, y, ridge, members, bounds, kernel.formula.profile
+        large = np.diff(bounds) >= ROWS_FOR_SINGLE_PRECISION * y.shape[1]
+        _solve_in_single_precision(out, unsolved, np.flatnonzero(large), *problem)
+        _solve_groups(out, unsolved, *problem)
     for group in np.flatnonzero(unsolved):
         span = slice(bounds[group], bounds[group + 1])
         factor, added = factor_kernel(kernel, X[members[span]], ridge[members[span]], gpu)
@@ -72,6 +75,62 @@ def solve(kernel: Kernel, X: Matrix, y: Matrix, ridge: Vector) -> Matrix:
     return solve_groups(kernel, X, y, ridge, np.arange(len(X)), np.array([0, len(X)]))[0]
 
 
+def _solve_in_single_precision(
+    out: Matrix,
+    unsolved: Vector,
+    groups: Indices,
+    rows: Matrix,
+    y: Matrix,
+    ridge: Vector,
+    members: Indices,
+    bounds: Indices,
+    profile: loops.Profile,
+) -> None:
+    """Solve and mark these groups, up to the first that is too ill-conditioned."""
+    for group in groups:
+        span = slice(bounds[group], bounds[group + 1])
+        gram, definite = _system(rows, ridge, members[span], profile)
+        factor = np.empty(gram.shape, np.float32)
+        _copy_upper(factor, gram)
+        if not (definite and lapack.cholesky(factor)):
+            return
+        for t, target in enumerate(y[members[span]].T):
+            if (solution := _refined(gram, factor, target)) is None:
+                return
+            out[span, t] = solution
+        unsolved[group] = False
+        del gram, factor
+
+
+def _refined(gram: Matrix, factor: Matrix, y: Vector) -> Vector | None:
+    """The solution by iterative refinement with a rough factor, if that converges."""
+    solution, residual = np.zeros(len(y)), y
+    first_size, last_size = np.linalg.norm(y), np.inf
+    for _ in range(MOST_REFINEMENTS + 1):
+        if (size := np.linalg.norm(residual)) == 0:
+            return solution
+        if not size < last_size / 4:
+            break
+        step = (residual / size).astype(np.float32)[None]
+        lapack.cholesky_solve(factor, step)
+        solution += size * step[0]
+        # The residual that this step leaves is smaller by about the step's relative size.
+        left = size / first_size * size * np.linalg.norm(step)
+        if left <= TOLERANCE * np.linalg.norm(solution):
+            return solution
+        residual, last_size = y.copy(), size
+        lapack.subtract_product(residual, gram, solution)
+    return None
+
+
+@compiled
+def _copy_upper(out: Matrix, matrix: Matrix) -> None:
+    for i in range(len(matrix)):
+        source, target = matrix[i, i:], out[i, i:]
+        for j in range(len(source)):
+            target[j] = source[j]
+
+
 @compiled
 def _solve_groups(
     out: Matrix,
@@ -84,130 +143,66 @@ def _solve_groups(
     profile: loops.Profile,
 ) -> None:
     """Solve the groups that need no jitter, and mark them."""
-    largest, n_targets, try_single = 0, y.shape[1], True
     for group in range(len(unsolved)):
-        largest = max(largest, bounds[group + 1] - bounds[group])
-    room = largest * loops.padded_width(largest)
-    double, single = np.empty(room), np.empty(room, np.float32)
-    for group in range(len(unsolved)):
+        if not unsolved[group]:
+            continue
         some = members[bounds[group] : bounds[group + 1]]
-        n = len(some)
-        if n == 0:
+        gram, definite = _system(rows, ridge, some, profile)
+        if not (definite and factor_padded(gram)):
             continue
-        width = loops.padded_width(n)
-        gram = double[: n * width].reshape(n, width)
-        local = loops.gathered(rows, some, rows[some[n // 2]])
-        loops.fill(gram, local, loops.padded_columns(local), profile, True)
-        if not _add_ridge(gram, ridge, some):
-            continue
-        c = np.empty((n_targets, n))
-        for i in range(n):
-            for t in range(n_targets):
+        c = np.empty((y.shape[1], len(some)), y.dtype)
+        for i in range(len(some)):
+            for t in range(len(c)):
                 c[t, i] = y[some[i], t]
-        refined = False
-        if try_single and n >= ROWS_FOR_SINGLE_PRECISION * n_targets:
-            refined = try_single = _solve_mixed(gram, single[: n * width].reshape(n, width), c)
-        if not refined:
-            if not factor_padded(gram):
-                continue
-            lapack.cholesky_solve(gram, c)
-        for i in range(n):
-            for t in range(n_targets):
+        lapack.cholesky_solve(gram, c)
+        for i in range(len(some)):
+            for t in range(len(c)):
                 out[bounds[group] + i, t] = c[t, i]
         unsolved[group] = False
 
 
 @compiled
 def group_variances(
+    out: Vector,
+    unsolved: Vector,
     rows: Matrix,
     ridge: Vector,
     members: Indices,
     bounds: Indices,
     X: Matrix,
+    queries: Indices,
     spans: Indices,
     profile: loops.Profile,
-) -> tuple[Vector, Vector]:
-    """The variance of each group g at ``X[spans[g] : spans[g + 1]]``, and which need jitter."""
-    out, unsolved = np.empty(len(X)), np.empty(len(spans) - 1, np.bool_)
+) -> None:
+    """Write the variance of group g at ``queries[spans[g] : spans[g + 1]]``, or mark it."""
     for group in range(len(unsolved)):
         some = members[bounds[group] : bounds[group + 1]]
-        n, origin = len(some), rows[some[len(some) // 2]]
-        local = loops.gathered(rows, some, origin)
-        columns = loops.padded_columns(local)
-        gram = np.empty((n, columns.shape[1]))
-        loops.fill(gram, local, columns, profile, True)
-        unsolved[group] = not (_add_ridge(gram, ridge, some) and factor_padded(gram))
+        gram, definite = _system(rows, ridge, some, profile)
+        unsolved[group] = not (definite and factor_padded(gram))
+        origin = rows[some[len(some) // 2]]
+        columns = loops.padded_columns(loops.gathered(rows, some, origin))
         for first in range(spans[group], spans[group + 1], QUERY_BATCH):
-            queries = np.arange(first, min(first + QUERY_BATCH, spans[group + 1]))
-            whitened = np.empty((len(queries), columns.shape[1]))
-            loops.fill(whitened, loops.gathered(X, queries, origin), columns, profile, False)
-            lapack.substitute(gram, whitened, False)
-            for i in range(len(queries)):
-                out[first + i] = max(1 - _norm(whitened[i, :n]) ** 2, 0)
-    return out, unsolved
+            batch = queries[first : min(first + QUERY_BATCH, spans[group + 1])]
+            whitened = np.empty((len(batch), columns.shape[1]), rows.dtype)
+            loops.fill(whitened, loops.gathered(X, batch, origin), columns, profile, loops.WHOLE)
+            lapack.substitute(gram, whitened, lapack.FORWARD)
+            for i in range(len(batch)):
+                left = 1.0
+                for j in range(len(some)):
+                    left -= whitened[i, j] * whitened[i, j]
+                out[first + i] = left if left > 0 else 0
 
 
 @compiled
-def _add_ridge(gram: Matrix, ridge: Vector, some: Indices) -> bool:
-    """False if the ridge is lost in rounding."""
-    smallest = np.inf
+def _system(
+    rows: Matrix, ridge: Vector, some: Indices, profile: loops.Profile
+) -> tuple[Matrix, bool]:
+    """``K + diag(ridge)`` for some rows, padded, and whether the ridge survives rounding."""
+    local = loops.gathered(rows, some, rows[some[len(some) // 2]])
+    columns = loops.padded_columns(local)
+    gram, definite = np.empty((len(some), columns.shape[1]), rows.dtype), True
+    loops.fill(gram, local, columns, profile, loops.UPPER)
     for i in range(len(some)):
         gram[i, i] += ridge[some[i]]
-        smallest = min(smallest, ridge[some[i]])
-    return smallest >= EPSILON * len(some)
-
-
-@compiled
-def _solve_mixed(gram: Matrix, factor: Matrix, c: Matrix) -> bool:
-    """Factor in single precision and refine in double. On failure ``gram`` and ``c`` are intact."""
-    n = len(gram)
-    for i in range(n):
-        source, target = gram[i, i:n], factor[i, i:n]
-        for j in range(n - i):
-            target[j] = source[j]
-    if not lapack.cholesky(factor):
-        return False
-    solution = np.zeros(c.shape)
-    for t in range(len(c)):
-        if not _refine(solution[t], gram, factor, c[t]):
-            return False
-    for t in range(len(c)):
-        for i in range(n):
-            c[t, i] = solution[t, i]
-    return True
-
-
-@compiled
-def _refine(solution: Vector, gram: Matrix, factor: Matrix, y: Vector) -> bool:
-    n = len(y)
-    residual, step = np.empty(n), np.empty((1, n), np.float32)
-    first_size, last_size = 0.0, np.inf
-    for iteration in range(MOST_REFINEMENTS + 1):
-        for i in range(n):
-            residual[i] = y[i]
-        if iteration:
-            lapack.subtract_product(residual, gram, solution)
-        size = _norm(residual)
-        if size == 0:
-            return True
-        if not size < last_size / 4:
-            return False
-        for i in range(n):
-            step[0, i] = residual[i] / size
-        lapack.cholesky_solve(factor, step)
-        for i in range(n):
-            residual[i] = size * step[0, i]
-            solution[i] += residual[i]
-        first_size, last_size = first_size or size, size
-        # The residual that this step leaves is smaller by about the step's relative size.
-        if size * _norm(residual) <= TOLERANCE * first_size * _norm(solution):
-            return True
-    return False
-
-
-@compiled
-def _norm(vector: Vector) -> float:
-    total = 0.0
-    for i in range(len(vector)):
-        total += vector[i] * vector[i]
-    return np.sqrt(total)
+        definite &= ridge[some[i]] >= EPSILON * len(some)
+    return gram, definite

@@ -52,14 +52,13 @@ def rounding_level(values: Vector) -> float:
 @compiled
 def _decompose(matrix: Matrix) -> tuple[Vector, Matrix, Vector]:
     """The eigenvalues, ``Z`` transposed, and the scales of the reflections left in ``matrix``."""
-    n, info = len(matrix), np.zeros(1, np.int32)
+    n = len(matrix)
     values, beside, scales, vectors = np.empty(n), np.empty(n), np.empty(n), np.empty((n, n))
     work, integers = np.empty(n * (n + BLOCK)), np.empty(3 + 5 * n, np.int32)
     reduced = (values, beside, scales)
-    fortran("sytrd", (LOWER, n, matrix, row_pitch(matrix), *reduced, work, len(work), info))
+    fortran("sytrd", (LOWER, n, matrix, row_pitch(matrix), *reduced, work, len(work)))
     room = (work, len(work), integers, len(integers))
-    fortran("stedc", (_WITH_VECTORS, n, values, beside, vectors, n, *room, info))
-    if info[0]:
+    if fortran("stedc", (_WITH_VECTORS, n, values, beside, vectors, n, *room)):
         raise ValueError("The kernel matrix has no eigendecomposition. Rescale the kernel.")
     return values, vectors, scales
 
@@ -67,6 +66,6 @@ def _decompose(matrix: Matrix) -> tuple[Vector, Matrix, Vector]:
 @compiled
 def _reflect(matrix: Matrix, scales: Vector, rows: Matrix, transposed: bool) -> None:
     """Overwrite each row ``b`` of ``rows`` with ``Q b``, or with ``Qᵀ b``."""
-    n, work, info = len(matrix), np.empty(BLOCK * (len(rows) + 2 * BLOCK)), np.zeros(1, np.int32)
+    n, work = len(matrix), np.empty(BLOCK * (len(rows) + 2 * BLOCK))
     shape = (LEFT, LOWER, TRANSPOSED if transposed else PLAIN, n, len(rows))
-    fortran("ormtr", (*shape, matrix, row_pitch(matrix), scales, rows, n, work, len(work), info))
+    fortran("ormtr", (*shape, matrix, row_pitch(matrix), scales, rows, n, work, len(work)))

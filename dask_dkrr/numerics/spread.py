@@ -18,7 +18,7 @@ from .ridge import factor_kernel, solve
 
 BATCH_ROWS = 1024
 AMPLITUDE_ROWS = 400
-CALIBRATION_ROWS = 2000
+CALIBRATION_ROWS = 1000
 
 
 def unexplained(kernel: Kernel, centres: Matrix, factor: Matrix, X: Matrix) -> Vector:
@@ -45,14 +45,13 @@ def calibrate(residuals: Matrix, variance: Vector, noise: float) -> tuple[Vector
 
 
 def calibrate_in_sample(
-    model: Any, kernel: Kernel, sample: Block, skip: int, leverage: float
+    model: Any, kernel: Kernel, sample: Block, rows: Block, variance: Vector, leverage: float
 ) -> tuple[Vector, Vector]:
-    """Calibrate on fitted rows after the first ``skip``, if each has little ``leverage``."""
-    X, y, _, _ = sample.take(slice(skip, skip + CALIBRATION_ROWS))
-    if leverage > 0.5 or len(X) < AMPLITUDE_ROWS:
+    """Calibrate on fitted ``rows`` with this ``variance``, if each has little ``leverage``."""
+    if leverage > 0.5 or rows.size < AMPLITUDE_ROWS:
         amplitude = likeliest_amplitude(kernel, sample, model.noise)
         return amplitude, amplitude * model.noise
-    return calibrate((y - model.predict(X)) / (1 - leverage), model.variance(X), model.noise)
+    return calibrate((rows.y - model.predict(rows.X)) / (1 - leverage), variance, model.noise)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,9 +78,9 @@ class SampledSpread(Record):
         return self.mean.predict(X)
 
     def variance(self, X: Matrix) -> Vector:
-        gpu = device.gpu_for(
-            len(self.centres) ** 2
-        )  # it factors afresh, so a model holds none of it
+        if not len(X):
+            return np.zeros(0)
+        gpu = device.gpu_for(len(self.centres) ** 2)  # it factors afresh, so a model holds none
         factor = (
             factor_kernel(self.kernel, self.centres, self.ridge, gpu)[0] if gpu else self._factor
         )
