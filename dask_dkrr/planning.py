@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from dask.utils import format_bytes
 
 from . import views
+from .data.footprint import MAP_BITS
 from .data.rows import BLOCK_COPIES, block_chunks
 from .data.schema import Features
 from .data.table import Table, names_of
@@ -16,7 +17,7 @@ from .methods.interface import Cost, Sizes
 from .selection.request import Request
 from .storage.workspace import Workspace
 
-FOOTPRINT_BYTES = 2**18  # a model's record of where its data were, at most
+FOOTPRINT_BYTES = 2**MAP_BITS // 8  # a model's record of where its data were, at most
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,9 @@ import pytest
 
 from dask_dkrr import DKRR, load
 from dask_dkrr.methods import fourier
+from dask_dkrr.numerics.arrays import Block
+from dask_dkrr.numerics.frequencies import Modes, unpack
+from dask_dkrr.numerics.lattice import Lattice
 
 
 def problem(d, n=1200):
@@ -99,3 +102,28 @@ def test_deviation_is_even_where_the_detail_is_finer_than_its_sample(monkeypatch
     y = np.sin(times[:, 0] / 2) + 0.1 * np.random.default_rng(0).normal(size=len(times))
     deviation = estimator(sigma=9, lam=1e-7).fit(times, y).predict(times + 0.5, return_std=True)[1]
     np.testing.assert_allclose(np.quantile(deviation, [0.05, 0.95]), 0.11, rtol=0.3)
+
+
+@pytest.mark.parametrize(("d", "targets"), [(1, 1), (2, 1), (2, 4), (3, 2)])
+def test_many_rows_are_condensed_without_changing_their_sums(monkeypatch, d, targets):
+    rng, n = np.random.default_rng(d), 60_000
+    X = np.vstack([rng.random((n - 5000, d)), rng.integers(3, size=(5000, d)) / 2])
+    y, w = rng.normal(size=(n, targets)), rng.uniform(1, 2, n)
+    orders = np.array([3, 2, 1])[:d]
+    modes = Modes(np.full(d, 1e3 + 0.5), np.full(d, 1.1), np.full(d, 2.2), orders)
+    calls, condense = [], Lattice.condense
+    monkeypatch.setattr(Lattice, "condense", lambda *a: calls.append(1) or condense(*a))
+    found = unpack(modes.sums(Block(X + 1e3, y, w, np.arange(n)), 1e-8), 1 + targets)
+    frequencies = (np.indices(modes.differences).reshape(d, -1).T - 2 * orders) * 2 * np.pi / 2.2
+    columns = np.vstack([w, w * y.T])
+    expected = np.column_stack([columns @ np.exp(-1j * (X - 0.5) @ xi) for xi in frequencies])
+    assert calls
+    np.testing.assert_allclose(found.reshape(expected.shape), expected, atol=3e-9 * w.sum(), rtol=0)
+
+
+@pytest.mark.parametrize(("d", "lam"), [(1, 1e-8), (2, 1e-8), (2, 1e-5)])
+def test_many_copies_of_rows_fit_as_the_rows_do(d, lam):
+    X, y, queries = problem(d)
+    model = estimator(lam=lam).fit(np.tile(X, (200, 1)), np.tile(y, 200))
+    expected = oracle.exact(X, y, queries, "gaussian", 0.3, lam, intercept=True)
+    np.testing.assert_allclose(model.predict(queries), expected, atol=1e-3, rtol=0)

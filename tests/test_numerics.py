@@ -13,7 +13,11 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from dask_dkrr import DKRR
 from dask_dkrr.numerics import compiler, lapack, loops, ridge
+from dask_dkrr.numerics.arrays import Block
+from dask_dkrr.numerics.centres import CellShape
 from dask_dkrr.numerics.kernels import RadialKernel
+from dask_dkrr.numerics.likelihood import evidence
+from dask_dkrr.numerics.patchwork import Patchwork
 
 
 @pytest.mark.parametrize("name", oracle.KERNELS)
@@ -110,3 +114,32 @@ def test_blas_has_one_thread_in_tasks_and_is_restored(fails):
 def test_loops_compile_where_no_cache_can_be_written():
     # numba has no place for the cache of a function without a source file, either.
     assert compiler.compiled(eval("lambda x: x + 1"))(1) == 2
+
+
+@pytest.mark.parametrize("n", [*range(1, 20), 63, 64, 65, 299, 300, 301, 450])
+def test_groups_of_any_size_match_the_dense_fit_and_variance(n):
+    X, y, w, queries = problem(n)
+    kernel, added = RadialKernel("matern32", np.ones(3)), 1e-3 / w
+    gram = oracle.kernel_matrix(X, X, "matern32", 1) + np.diag(added)
+    assert_allclose(ridge.solve(kernel, X, y, added), np.linalg.solve(gram, y), 1e-6, 1e-6)
+    cell = Patchwork.of(
+        kernel, Block(kernel.scale(X, 0), y, w, np.arange(n)), 1e-3, CellShape(500, 1, 1), 0
+    )
+    between = oracle.kernel_matrix(X, queries, "matern32", 1)
+    expected = 1 - (between * np.linalg.solve(gram, between)).sum(axis=0)
+    assert_allclose(cell.variance(kernel.scale(queries, 0)), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("name", oracle.KERNELS)
+@pytest.mark.parametrize("n", [1, 7, 42])
+def test_the_likelihood_and_its_slopes(name, n):
+    X, y, w, _ = problem(n)
+    y, logs = np.hstack([y, X[:, :1]]), np.log([0.5, 1, 2, 0.1])
+
+    def dense(logs):
+        A = oracle.kernel_matrix(X, X, name, np.exp(logs[:3])) + np.diag(np.exp(logs[3]) / w)
+        return np.array([np.linalg.slogdet(A)[1], (y * np.linalg.solve(A, y)).sum()])
+
+    slopes = [(dense(logs + step) - dense(logs - step)) / 2e-5 for step in 1e-5 * np.eye(4)]
+    found = evidence(RadialKernel(name, np.exp(logs[:3])), 0.1, Block(X, y, w, np.arange(n)))
+    assert_allclose(found, np.column_stack([*slopes, dense(logs)]), 1e-5, 1e-6)

@@ -3,6 +3,7 @@
 import os
 import platform
 import resource
+from collections import Counter
 
 import dask
 import dask.array as da
@@ -18,7 +19,10 @@ from dask_dkrr.data.columns import side_by_side
 from dask_dkrr.data.inputs import open_table
 from dask_dkrr.execution.resources import Resources
 from dask_dkrr.execution.tasks import shared, task
+from dask_dkrr.methods import cells
 from dask_dkrr.predictor import Predictor
+from dask_dkrr.storage import workspace
+from dask_dkrr.storage.parts import Stored
 
 SETTINGS = {"kernel": "matern32", "sigma": 0.3, "lam": 1e-6}
 
@@ -110,3 +114,24 @@ def test_tiny_chunks_are_predicted_together_and_come_back_as_they_were(monkeypat
     assert guess.chunks == lazy.chunks[:1]
     np.testing.assert_allclose(guess, expected, atol=1e-9)
     assert len(calls) <= 2
+
+
+def test_scattered_rows_read_each_stored_tile_about_once(monkeypatch, tmp_path):
+    monkeypatch.setattr(workspace, "IN_MEMORY_BYTES", 1000)
+    monkeypatch.setattr(cells, "_depth", lambda sizes, rows: 3)
+    model = DKRR("cells", workdir=tmp_path, **SETTINGS).fit(*rows(20_000))
+    X, _ = rows(8000, seed=1)
+    X[5], wanted = np.nan, X[:, 0] < 0.95
+    expected = model.predict(da.from_array(X), where=wanted).compute()
+
+    loads, load = Counter(), Stored.load
+    monkeypatch.setattr(Stored, "load", lambda part: loads.update([part.name]) or load(part))
+    with dask.config.set(num_workers=8):
+        np.testing.assert_allclose(model.predict(X, where=wanted), expected, atol=1e-9)
+    assert len(loads) == 8
+    assert loads.total() <= 4 * 8  # in the order given, each of eight tasks would read all eight
+
+    monkeypatch.setattr(outputs, "SORTED_BYTES", 100_000)
+    masked = model.predict(X, where=da.from_array(wanted, 1000))
+    np.testing.assert_allclose(masked, expected, atol=1e-9)
+    assert np.isnan(model.predict(X, where=np.zeros(len(X), bool))).all()

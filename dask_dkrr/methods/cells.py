@@ -59,11 +59,24 @@ class Cells(Record):
     def variance(self, X: Matrix) -> Vector:
         return self._blended(X, 1, lambda t, Z: t.patchwork.variance(Z)[:, None])[:, 0] + self.noise
 
+    @property
+    def districts(self) -> Callable[[Matrix], Indices] | None:
+        """If tiles must be read from a store, what numbers rows by the tile that they need."""
+        stored = any(isinstance(tile, Stored) for tile in self.tiles.values())
+        return partial(_tile_numbers, self.frame, self.tiling) if stored else None
+
     def _blended(self, X: Matrix, columns: int, local: Callable[[Tile, Matrix], Matrix]) -> Matrix:
         Z, out = self.frame.scale(X), np.zeros((len(X), columns))
         for node, rows, shares in self.tiling.blend(Z):
             out[rows] += shares[:, None] * local(loaded(self.tiles[node]), Z.take(rows, axis=0))
         return out
+
+
+def _tile_numbers(frame: Frame, tiling: Tiling, X: Matrix) -> Indices:
+    numbers = np.zeros(len(X), np.uint16)  # which get a radix sort
+    for number, (_, rows, _) in enumerate(tiling.blend(frame.scale(X))):
+        numbers[rows] = number
+    return numbers
 
 
 def cell_shape(kernel: RadialKernel, sample: Matrix, rows: int) -> CellShape:
@@ -174,6 +187,8 @@ def fit(job: Job, kernel: Kernel, lam: float) -> Fit:
 
     def solved(number: int) -> Delayed:
         layout = buckets.apply(_lay_out, number, number + 1, common, threads)
+        if len(nodes) < resources.workers:  # or its shares would wait on the worker that has it
+            layout = shared(layout)
         shares = [task(_solve_cells, layout, part, parts) for part in range(parts)]
         return task(_store_tile, layout, shares, nodes[number], shelf)
 

@@ -51,12 +51,12 @@ def combine(averages: Sequence[Average]) -> Average:
     held = [term for term in terms if isinstance(term, Expansion)]
     on_landmarks = all(average.on_landmarks for average in averages)
     n_centres = sum(average.n_centres for average in averages)
-    if not all(_same_space(term, held[0], on_landmarks) for term in held[1:]):
-        pass  # fits made with different settings stay separate terms
-    elif held and on_landmarks:
+    # Fits made with different settings stay separate terms.
+    alike = all(_same_space(term, held[0], on_landmarks) for term in held[1:])
+    if alike and held and on_landmarks:
         coefficients = np.sum([term.coefficients for term in held], axis=0)
         held, n_centres = [replace(held[0], coefficients=coefficients)], len(coefficients)
-    elif len(held) > 1:
+    elif alike and len(held) > 1:
         centres = np.concatenate([term.centres for term in held])
         held = [Expansion(held[0].kernel, centres, np.concatenate([t.coefficients for t in held]))]
     weight = np.sum([average.weight for average in averages], axis=0)

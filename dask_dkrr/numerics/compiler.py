@@ -4,9 +4,14 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numba
+import numpy as np
 from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+# For compiled code to pass: numba would compile a copy of the callee for each plain literal.
+YES, NO = np.True_, np.False_
+Flag = bool | np.bool_
 
 # Enough freedom to vectorise sums, while NaN and infinity keep their meaning.
 OPTIONS: dict[str, Any] = {
@@ -27,7 +32,8 @@ def compiled(function: Function) -> Function:
 
 def inner(function: Function) -> Function:
     """Compile a ``function`` that only compiled code calls. Without a way in, that is quicker."""
-    return numba.njit(no_cpython_wrapper=True, **OPTIONS)(function)
+    options: dict[str, Any] = OPTIONS | {"no_cpython_wrapper": True}
+    return numba.njit(**options)(function)
 
 
 def primitive(generator: Callable[..., Any]) -> Callable[..., Any]:

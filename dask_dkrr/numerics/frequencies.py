@@ -1,6 +1,7 @@
 """A kernel as a Fourier series on a padded box, and the sums of rows against its modes."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,13 +10,16 @@ import numpy as np
 from scipy import special
 from scipy.optimize import brentq
 
+from . import lattice
 from .arrays import Block, Indices, Matrix, Vector
 from .kernels import Formula, RadialKernel
+from .lattice import Lattice
 from .record import Record
 
 MATERN_TAIL = 1e-4  # the share of a Matérn kernel's variance that may lie beyond the modes
 MATERN_WRAP = 1e-5  # its value at the distance where the box wraps around
 LAST_GAIN = 0.1  # the signal-to-noise ratio of the highest mode that is kept
+ROWS_PER_NODE = 3  # from which it pays to condense rows before they are transformed
 
 
 def _gaussian_tolerance(lam: float) -> float:
@@ -99,15 +103,24 @@ class Modes(Record):
 
         The sums of real values are Hermitian, so two columns share each complex transform.
         """
-        columns = 1 + block.y.shape[1]
-        packed = np.zeros(((columns + 1) // 2, block.size), complex)
-        packed[0].real = block.w
-        for column, values in enumerate(block.y.T, 1):
-            pair = packed[column // 2]
-            np.multiply(block.w, values, out=pair.imag if column % 2 else pair.real)
         if not block.size:
-            return np.zeros((len(packed), *self.differences), complex)
-        plan = self._plan(1, self.differences, len(packed), tolerance, block.X)
+            return np.zeros((1 + block.y.shape[1] // 2, *self.differences), complex)
+        steps = 2 * np.pi / self.periods
+        grid = Lattice.around(block.X, 2 * self.orders * steps)
+        if tolerance < lattice.ERROR or block.size < ROWS_PER_NODE * math.prod(grid.shape):
+            return self._transform(block.X, [block.w, *(block.w * block.y.T)], tolerance)
+        # On a lattice, the transform's own errors would not average out.
+        sums = self._transform(*grid.condense(block), lattice.ERROR / 10)
+        for axis, modes in enumerate(np.ix_(*(np.arange(-m, m + 1) for m in 2 * self.orders))):
+            sums /= grid.gain(axis, modes * steps[axis])
+        return sums
+
+    def _transform(self, X: Matrix, columns: Sequence[Vector] | Matrix, tolerance: float) -> Matrix:
+        packed = np.zeros(((len(columns) + 1) // 2, len(X)), complex)
+        for number, values in enumerate(columns):
+            pair = packed[number // 2]
+            (pair.imag if number % 2 else pair.real)[:] = values
+        plan = self._plan(1, self.differences, len(packed), tolerance, X)
         return plan.execute(packed).reshape(len(packed), *self.differences)
 
     def evaluate(self, coefficients: Matrix, X: Matrix) -> Matrix:

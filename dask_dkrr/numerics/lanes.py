@@ -50,7 +50,7 @@ def _repeated(builder: Any, scalar: Any, count: int) -> Any:
 def _stacked(builder: Any, rows: list[Any]) -> Any:
     while len(rows) > 1:
         both = range(2 * rows[0].type.count)
-        rows = [_picked(builder, *rows[i : i + 2], both) for i in range(0, len(rows), 2)]
+        rows = [_picked(builder, rows[i], rows[i + 1], both) for i in range(0, len(rows), 2)]
     return rows[0]
 
 
@@ -232,3 +232,16 @@ def store_row_sums(builder: Any, starts: list[Any], row: Any, tile: Any) -> None
     """Store only a first column: the sum of each row."""
     for start, values in reversed([*zip(starts, _unstacked(builder, tile), strict=True)]):
         builder.store(_summed(builder, values), start)
+
+
+@primitive
+def prefetch(context: Any, matrix: Any, i: Any, j: Any) -> Any:
+    """Start to bring ``matrix[i, j]`` into the cache, to be written."""
+
+    def build(builder: Any, starts: list[Any], row: Any) -> None:
+        arguments = builder.bitcast(starts[0], cgutils.voidptr_t), *map(_INDEX, (1, 3, 1))
+        prototype = ir.FunctionType(ir.VoidType(), [each.type for each in arguments])
+        function = cgutils.get_or_insert_function(builder.module, prototype, "llvm.prefetch.p0")
+        builder.call(function, arguments)
+
+    return types.void(matrix, types.intp, types.intp), _access(build)

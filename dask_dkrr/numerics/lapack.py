@@ -13,7 +13,7 @@ from numba.core import cgutils
 from numba.extending import get_cython_function_address
 
 from .arrays import Indices, Matrix, Vector
-from .compiler import compiled, inner, primitive
+from .compiler import NO, YES, Flag, compiled, inner, primitive
 
 _ROUTINES = {
     "lapack": ("potrf", "pstrf", "potri", "lauum", "sytrd", "stedc", "ormtr"),
@@ -55,7 +55,6 @@ def fortran(context: Any, routine: Any, arguments: Any) -> Any:
     return types.int32(routine, arguments), generate
 
 
-FORWARD, BACKWARD = np.False_, np.True_  # numba would compile a copy for each plain literal
 LOWER, LEFT, PLAIN, TRANSPOSED = 76, 76, 78, 84  # the letters L, L, N and T
 
 
@@ -96,7 +95,7 @@ def multiply_by_transpose(factor: Matrix) -> None:
 
 
 @compiled
-def substitute(factor: Matrix, rows: Matrix, backward: bool) -> None:
+def substitute(factor: Matrix, rows: Matrix, backward: Flag) -> None:
     """Overwrite each row ``b`` of ``rows`` with ``U⁻ᵀ b``, or with ``U⁻¹ b`` if ``backward``."""
     n, pitch, form = len(factor), row_pitch(factor), TRANSPOSED if backward else PLAIN
     if len(rows) == 1:
@@ -109,7 +108,7 @@ def substitute(factor: Matrix, rows: Matrix, backward: bool) -> None:
 @compiled
 def cholesky_solve(factor: Matrix, rows: Matrix) -> None:
     """Overwrite each row ``b`` of ``rows`` with ``(Uᵀ U)⁻¹ b``."""
-    for backward in (FORWARD, BACKWARD):
+    for backward in (NO, YES):
         substitute(factor, rows, backward)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from . import lanes, lapack, loops
 from .arrays import Block, Matrix, Vector
 from .cholesky import factor_padded
-from .compiler import compiled, inner
+from .compiler import YES, compiled, inner
 from .kernels import RadialKernel
 from .lanes import ROWS, across, down, load, store
 
@@ -37,7 +37,7 @@ def _evidence(
             rows[i, k] = (X[i, k] - X[0, k]) * scales[k]
     columns, out = loops.padded_columns(rows), loops.zeros(2, d + 2, X)
     inverse = np.empty((n, columns.shape[1]), X.dtype)
-    loops.fill(inverse, rows, columns, profile, loops.UPPER)
+    loops.fill(inverse, rows, columns, profile, YES)
     for i in range(n):
         inverse[i, i] += noise / w[i] if noise > LEAST_RIDGE * w[i] else LEAST_RIDGE
     if not factor_padded(inverse):

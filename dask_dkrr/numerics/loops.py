@@ -9,12 +9,11 @@ import numpy as np
 
 from . import lanes
 from .arrays import Indices, Matrix, Vector
-from .compiler import compiled, inner
+from .compiler import NO, Flag, compiled, inner
 from .lanes import ROWS, across, down, halvings, load, store
 
 Profile = tuple[bool, float, float]
 
-UPPER, WHOLE = np.True_, np.False_  # numba would compile a copy of a loop for each plain literal
 GEMM_FEATURES = 5
 # In each precision, entries stop falling far below rounding, yet before products become denormal.
 MOST_HALVINGS = 42, 340
@@ -64,7 +63,7 @@ def gathered(rows: Matrix, which: Indices, origin: Vector) -> Matrix:
 
 
 @compiled
-def fill(out: Matrix, rows: Matrix, centres: Matrix, profile: Profile, upper: bool) -> None:
+def fill(out: Matrix, rows: Matrix, centres: Matrix, profile: Profile, upper: Flag) -> None:
     """``out[i, j] = K(rows[i], centres[:, j])``, only for ``j >= i`` if ``upper``.
 
     With many features, distances come from a fused GEMM, ``|x|² - 2 x·u + |u|²``: half the
@@ -150,7 +149,7 @@ def add_products(
             panel = np.empty((PANEL_ROWS, centres.shape[1]), out.dtype)
             for first in range(spans[group], spans[group + 1], PANEL_ROWS):
                 some = queries[first : min(first + PANEL_ROWS, spans[group + 1])]
-                fill(panel[: len(some)], gathered(X, some, origins[group]), centres, profile, WHOLE)
+                fill(panel[: len(some)], gathered(X, some, origins[group]), centres, profile, NO)
                 _multiply(values[: len(some)], panel[: len(some)], vectors)
                 for i in range(len(some)):
                     for t in range(out.shape[1]):
@@ -179,7 +178,7 @@ def gradient(
     sums = zeros(ROWS * targets, columns.shape[1], rows)
     for first in range(0, len(rows), PANEL_ROWS):
         count = min(PANEL_ROWS, len(rows) - first)
-        fill(panel[:count], rows[first : first + count], columns, profile, WHOLE)
+        fill(panel[:count], rows[first : first + count], columns, profile, NO)
         _multiply(residuals, panel, weights)
         for i in range(PANEL_ROWS):
             for t in range(targets):

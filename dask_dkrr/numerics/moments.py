@@ -62,10 +62,12 @@ def extremes(X: Matrix) -> tuple[Vector, Vector]:
     low, high = np.empty(X.shape[1]), np.empty(X.shape[1])
     for k in range(X.shape[1]):
         low[k], high[k] = np.inf, -np.inf
-    for i in range(len(X)):
+    for start in range(0, len(X), 256):  # a run stays in the cache for all of its columns
+        run = X[start : start + 256]
         for k in range(X.shape[1]):
-            if X[i, k] < low[k]:
-                low[k] = X[i, k]
-            if X[i, k] > high[k]:
-                high[k] = X[i, k]
+            least, most = low[k], high[k]
+            for i in range(len(run)):
+                least = run[i, k] if run[i, k] < least else least
+                most = run[i, k] if run[i, k] > most else most
+            low[k], high[k] = least, most
     return low, high

@@ -84,8 +84,8 @@ class Patchwork(Record):
             return gpu.blended_products(X, *blend, *cells, profile)
         out = np.zeros((len(X), coefficients.shape[1]))
         bounds = self.bounds[blend.cells[:, None] + [0, 1]]
-        cells = self.rows, self.members, coefficients, bounds, self.centres[blend.cells]
-        loops.add_products(out, X, blend.queries, blend.weights, blend.bounds, *cells, profile)
+        fits = self.rows, self.members, coefficients, bounds, self.centres[blend.cells]
+        loops.add_products(out, X, blend.queries, blend.weights, blend.bounds, *fits, profile)
         return out
 
     def variance(self, X: Matrix) -> Vector:

@@ -8,7 +8,7 @@ import numpy as np
 from . import device, lapack, loops
 from .arrays import Indices, Matrix, Vector
 from .cholesky import factor_padded
-from .compiler import compiled
+from .compiler import NO, YES, compiled
 from .kernels import Kernel, RadialKernel, matrix_on, middle
 
 BYTES_PER_ENTRY = 12  # the kernel matrix, and its factor in single precision
@@ -105,9 +105,9 @@ def _solve_in_single_precision(
 def _refined(gram: Matrix, factor: Matrix, y: Vector) -> Vector | None:
     """The solution by iterative refinement with a rough factor, if that converges."""
     solution, residual = np.zeros(len(y)), y
-    first_size, last_size = np.linalg.norm(y), np.inf
+    first_size, last_size = float(np.linalg.norm(y)), np.inf
     for _ in range(MOST_REFINEMENTS + 1):
-        if (size := np.linalg.norm(residual)) == 0:
+        if (size := float(np.linalg.norm(residual))) == 0:
             return solution
         if not size < last_size / 4:
             break
@@ -184,8 +184,8 @@ def group_variances(
         for first in range(spans[group], spans[group + 1], QUERY_BATCH):
             batch = queries[first : min(first + QUERY_BATCH, spans[group + 1])]
             whitened = np.empty((len(batch), columns.shape[1]), rows.dtype)
-            loops.fill(whitened, loops.gathered(X, batch, origin), columns, profile, loops.WHOLE)
-            lapack.substitute(gram, whitened, lapack.FORWARD)
+            loops.fill(whitened, loops.gathered(X, batch, origin), columns, profile, NO)
+            lapack.substitute(gram, whitened, NO)
             for i in range(len(batch)):
                 left = 1.0
                 for j in range(len(some)):
@@ -201,7 +201,7 @@ def _system(
     local = loops.gathered(rows, some, rows[some[len(some) // 2]])
     columns = loops.padded_columns(local)
     gram, definite = np.empty((len(some), columns.shape[1]), rows.dtype), True
-    loops.fill(gram, local, columns, profile, loops.UPPER)
+    loops.fill(gram, local, columns, profile, YES)
     for i in range(len(some)):
         gram[i, i] += ridge[some[i]]
         definite &= ridge[some[i]] >= EPSILON * len(some)
