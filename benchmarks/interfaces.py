@@ -13,5 +13,6 @@ from dask_dkrr import SmallPartitionsWarning
 if __name__ == "__main__":
     warnings.simplefilter("ignore", SmallPartitionsWarning)
     warnings.filterwarnings("ignore", "Consolidated metadata")
+    warnings.filterwarnings("ignore", "Sending large graph")
     doors = arrays, wide, cluster, command, tuning, features, chunks
     run(small, compilation, *doors, solves, kernels, storage, growth, shapes, accuracy)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from harness import timed
+from numba.core.event import install_recorder
 
 from dask_dkrr import DKRR
 
@@ -67,11 +68,15 @@ def warm_up():
 
 
 def best(function, patience=0.7):
-    """The shortest time of as many runs as start within ``patience`` seconds, and the result."""
+    """The shortest time of as many runs as start within ``patience`` seconds, and the result.
+
+    A run that compiled a loop, or loaded one, does not count.
+    """
     times = []
     while sum(times) < patience:
-        seconds, result = timed(function)
-        times.append(seconds)
+        with install_recorder("numba:compiler_lock") as compiler:
+            seconds, result = timed(function)
+        times += [] if compiler.buffer else [seconds]
     return min(times), result
 
 

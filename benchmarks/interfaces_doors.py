@@ -92,7 +92,6 @@ WORK = {method: partial(fit_and_predict, method) for method in METHODS}
 
 @functools.cache
 def baseline(work):
-    warm_up()
     timings = work(numpy_door)
     for task, timing in timings.items():
         print(f"{task}, NumPy: {timing.seconds:.2f} s", flush=True)
@@ -158,6 +157,7 @@ def workers():
 def _warm_up_worker():
     with dask.config.set(scheduler="synchronous"):
         warm_up()
+        DKRR(**settings("fourier", ROWS)).fit(*numpy_door(field(ROWS))())
 
 
 def on_workers(doors, *works):

@@ -12,7 +12,7 @@ import pandas as pd
 import scipy.linalg
 import xarray as xr
 from harness import timed, verdict
-from interfaces_common import METHODS, best, new_path, scattered, settings, warm_up
+from interfaces_common import METHODS, best, new_path, scattered, settings
 from sklearn.metrics.pairwise import rbf_kernel
 from threadpoolctl import threadpool_limits
 
@@ -38,7 +38,6 @@ def _cholesky_rate(n, dtype):
 @threadpool_limits.wrap(1)
 def solves():
     """The time includes filling the kernel matrix, whose flops are not counted."""
-    warm_up()
     rng, kernel = np.random.default_rng(0), RadialKernel("matern32", np.full(8, 2.0))
     for n in (160, 500, 2000):
         groups = max(2, int(3e9 / n**3))
@@ -70,8 +69,8 @@ def kernels():
         kernel, entries = RadialKernel("gaussian", np.full(d, d**0.5)), len(A) * len(B)
         rows = Block(A, np.zeros((len(A), targets)), np.ones(len(A)), np.arange(len(A)))
         peer, _ = best(lambda A=A, B=B, c=c, d=d: rbf_kernel(A, B, 1 / d) @ c, 0.2)
-        product, _ = timed(partial(kernel.product, A, B, c), 4)
-        fused, _ = timed(partial(kernel.gradient, rows, B, c, np.float32), 4)
+        product, _ = best(partial(kernel.product, A, B, c), 0.2)
+        fused, _ = best(partial(kernel.gradient, rows, B, c, np.float32), 0.2)
         print(
             f"{d} features, {targets} targets, billion entries a second: "
             f"Kv {entries / product / 1e9:.2f}, {peer / product:.1f} times scikit-learn's, "
@@ -155,7 +154,6 @@ def _conversions(table):
 
 def growth():
     """The larger input is past the size at which scratch and models go to disk."""
-    warm_up()
     problems = [scattered(rows) for rows in (400_000, 4_000_000)]
     queries, _ = scattered(20_000, seed=1)
     for method in METHODS:

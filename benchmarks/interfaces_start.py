@@ -42,7 +42,6 @@ def small():
             sigma, data = 2 * features**0.5, (X, y, queries[:1000])
             ours = DKRR(kernel="gaussian", sigma=sigma, lam=1e-4, fit_intercept=False)
             peer = KernelRidge(alpha=1e-4 * len(y), kernel="rbf", gamma=sigma**-2)
-            _fit_and_predict(ours, *data)  # loads the compiled loops
             seconds, guess = best(partial(_fit_and_predict, ours, *data), 0.3)
             peer_seconds, peer_guess = best(partial(_fit_and_predict, peer, *data), 0.3)
             np.testing.assert_allclose(guess, peer_guess, atol=1e-2)
@@ -62,7 +61,6 @@ def _one_row():
     for method in METHODS:
         model = DKRR(**settings(method, len(y))).fit(table, y)
         for door, row in rows.items():
-            model.predict(row)
             seconds, _ = best(partial(model.predict, row), 0.1)
             verdict(f"one row, {method} of 100,000 rows, {door}: ms", 1000 * seconds, at_most=1)
 
