@@ -129,3 +129,13 @@ def regimes():
     """Friedman's third problem, with noise and ten useless features."""
     X, y = make_friedman3(50_000, noise=0.1, random_state=0)
     return at_random(np.hstack([X, np.random.default_rng(2).normal(size=(len(X), 10))]), y)
+
+
+def catchments():
+    """Run-off from heavy-tailed sizes, slopes and rainfall that is often zero."""
+    rng, n = np.random.default_rng(3), 25_000
+    area, slope = 1 + rng.pareto(1.2, n), rng.gamma(0.6, size=n)
+    rain, forest = rng.exponential(size=n) * (rng.random(n) < 0.7), rng.random(n)
+    flow = np.log(area) * np.sqrt(rain) * (1 - 0.6 * forest) + np.tanh(4 * slope)
+    X = np.column_stack([area, slope, rain, forest, rng.lognormal(size=n)])
+    return at_random(X, flow + 0.3 * rng.normal(size=n))

@@ -77,7 +77,8 @@ def seen():
 
 def unseen():
     """Data sets that had no part in that."""
-    names = ("salinity", "winds", "latent_heat", "carbon_dioxide", "prices", "regimes")
+    names = ("salinity", "winds", "latent_heat", "carbon_dioxide")
+    names += ("prices", "regimes", "catchments")
     _no_worse_than_boosting({name: getattr(datasets, name) for name in names})
 
 

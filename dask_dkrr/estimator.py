@@ -27,6 +27,8 @@ class DKRR(Regressor, RegressorMixin, BaseEstimator):
             callable ``(A, B) -> matrix`` on the rows as given.
         sigma: The width in the features' own units: a number, one per feature, or a dict by name.
             It is in km on the sphere, and a duration such as ``"10 days"`` for dates.
+            ``"0.5 within 2 of 0"`` is a width that grows in proportion to the distance from 0,
+            once that exceeds 2.
         lam: The weight of the penalty.
         p: The exponent of the penalty.
         partitions: The number of random partitions, or ``"chunks"`` for the input's own chunks.

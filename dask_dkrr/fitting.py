@@ -21,6 +21,7 @@ from .methods.interface import Fit, Job, Source
 from .numerics.arrays import Block, Vector
 from .numerics.kernels import CallableKernel, RadialKernel
 from .numerics.record import Record
+from .numerics.taper import Tapered
 from .predictor import Component, Predictor
 from .selection.choice import Choice, choose, sample_rows
 from .selection.request import Request
@@ -69,7 +70,7 @@ def fit(
     design, resources = request.design, Resources.detect(request.design.memory)
     sizes = planning.measure(table, features, unlabeled)
     if request.sigma is not None:
-        features.widths(request.sigma)
+        features.metric(request.sigma)
     costs = planning.costs(request, sizes, resources)
     refusals = {name: planning.refusal(cost, resources) for name, cost in costs.items()}
     if all(refusals.values()):
@@ -100,7 +101,7 @@ def fit(
     kernel, sigma = request.kernel, request.sigma
     if isinstance(choice.kernel, RadialKernel):
         kernel = choice.kernel.name
-        sigma = features.sigma(choice.kernel.widths) if sigma is None else sigma
+        sigma = features.sigma(choice.kernel.widths, choice.taper) if sigma is None else sigma
     report = _report(table, features, targets, data.survey, fits) | choice.notes
     report["passes"] += choice.passes
     report["held_out_rmse"] = {
@@ -187,10 +188,13 @@ def _tuned(
 def _fit(job: Job, choice: Choice, tuned_on: bool) -> Fit:
     fit = choice.fit if tuned_on else None
     if fit is None:
+        job = job.tapered(choice.taper)
         job = replace(job, workspace=job.workspace.of(choice.method, choice.kernel, choice.lam))
         fit = job.workspace.once(
             partial(METHODS[choice.method].fit, job, choice.kernel, choice.lam)
         )
+    if choice.taper:
+        fit = replace(fit, model=Tapered(choice.taper, fit.model))
     if tuned_on and choice.calibration:
         return replace(
             fit, amplitude=choice.calibration[0] / fit.model.noise, noise=choice.calibration[1]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 MOST_ITEMS = 12  # of a list in one line
+_GROWING = re.compile("{0} within {0} of {0}".format(r"(-?\d+(?:\.\d+)?(?:e[-+]\d+)?)"))
 
 
 def facts(model: Any) -> dict[str, Any]:
@@ -83,6 +84,8 @@ def _text(value: Any, between: str = ", ") -> str:
             return f"{value:.4g}"
         case str() if days := re.fullmatch(r"(\d+\.\d+) days", value):
             return f"{float(days[1]):.6g} days"
+        case str() if growing := _GROWING.fullmatch(value):
+            return "{:.4g} within {:.4g} of {:.4g}".format(*map(float, growing.groups()))
     return value or ""
 
 

@@ -1,7 +1,9 @@
 """What a model remembers of its inputs: the features it takes and the targets it gives."""
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -10,6 +12,7 @@ import numpy as np
 
 from ..numerics.arrays import Indices, Matrix, Vector
 from ..numerics.record import Record
+from ..numerics.taper import Taper
 from .columns import Columns, Shape, as_numbers, side_by_side
 from .dates import plain_durations
 from .encodings import (
@@ -116,9 +119,28 @@ class Features(Record):
                     f"Convert it if they differ, and set its attribute 'units' to {fitted!r}."
                 )
 
+    @cached_property
+    def plain_columns(self) -> dict[str, int]:
+        """The features that are one coordinate as they are, and which one."""
+        plain = (each for each in self._all(NumberFeature) if not each.period)
+        return {each.names[0]: self._columns(each)[0] for each in plain}
+
+    def metric(self, sigma: Any) -> tuple[Vector, Taper | None]:
+        """The user's ``sigma`` as a width for each coordinate, and how some of them grow."""
+        given, tails = self._by_name(plain_durations(sigma)), []
+        for name, column in self.plain_columns.items():
+            if isinstance(text := given.get(name), str) and "within" in text:
+                given[name], centre, knee = _growing_width(text)
+                tails.append((column, centre, knee))
+        taper = Taper(*map(np.array, zip(*tails, strict=True))) if tails else None
+        return self._lengths(given, sigma), taper
+
     def widths(self, sigma: Any) -> Vector:
-        """The user's ``sigma`` as a width for each coordinate."""
-        given, widths = self._by_name(plain_durations(sigma)), []
+        """The same for a ``sigma`` whose widths must not grow."""
+        return self._lengths(self._by_name(plain_durations(sigma)), sigma)
+
+    def _lengths(self, given: dict[str, Any], sigma: Any) -> Vector:
+        widths = []
         for encoding, (keys, _) in self._widths:
             # A cycle without a width of its own takes that of its trend.
             keys = keys if set(keys) & set(given) else encoding.names
@@ -143,13 +165,17 @@ class Features(Record):
             widths.append(values.pop())
         return np.array(widths)[self.owners]
 
-    def sigma(self, widths: Vector) -> Any:
-        """The inverse of :meth:`widths`: an array if the features are numbers without names."""
+    def sigma(self, widths: Vector, taper: Taper | None) -> Any:
+        """The inverse of :meth:`metric`: an array if it is all numbers without names."""
         values = widths[np.unique(self.owners, return_index=True)[1]]
-        if self._only_numbers and not self.named:
+        if self._only_numbers and not self.named and taper is None:
             return values
         pairs = zip(self._widths, values.tolist(), strict=True)
-        return {key: each.own_units(value) for (each, width), value in pairs for key in width.keys}
+        sigma = {key: each.own_units(value) for (each, width), value in pairs for key in width.keys}
+        if taper:
+            for column, centre, knee in zip(taper.columns, taper.centres, taper.knees, strict=True):
+                sigma[self.coordinate_names[column]] = f"{widths[column]} within {knee} of {centre}"
+        return sigma
 
     def _by_name(self, sigma: Any) -> dict[str, Any]:
         keys = [key for _, width in self._widths for key in width.keys]
@@ -203,6 +229,19 @@ class Features(Record):
         sizes = [sum(width.size for width in each.widths) for each in self.encodings]
         number = self.encodings.index(encoding)
         return range(sum(sizes[:number]), sum(sizes[: number + 1]))
+
+
+def _growing_width(text: str) -> tuple[float, float, float]:
+    """The width, centre and knee in ``"width within knee of centre"``."""
+    with suppress(ValueError):
+        match text.split():
+            case [width, "within", knee, "of", centre] if float(knee) > 0:
+                if math.isfinite(float(knee) + float(centre)):
+                    return float(width), float(centre), float(knee)
+    raise ValueError(
+        f"sigma holds {text!r}, which is no width. For one that grows away from a value, give "
+        "two positive numbers and that value, as in '0.5 within 2 of 0'."
+    )
 
 
 @dataclass(frozen=True, eq=False)

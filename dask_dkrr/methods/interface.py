@@ -1,6 +1,6 @@
 """What every method takes and gives."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -11,6 +11,7 @@ from ..data.survey import Survey
 from ..execution.resources import Resources
 from ..numerics.arrays import Block, Matrix, Vector
 from ..numerics.kernels import Kernel
+from ..numerics.taper import Taper
 from ..storage.workspace import Workspace
 
 
@@ -84,6 +85,13 @@ class Source:
     rows: Rows
     survey: Survey
 
+    def tapered(self, taper: Taper) -> "Source":
+        found = self.survey
+        low, high, sample = taper(found.low), taper(found.high), taper.block(found.sample)
+        return Source(
+            self.rows.then(taper.block), replace(found, low=low, high=high, sample=sample)
+        )
+
 
 @dataclass(frozen=True)
 class Job:
@@ -93,6 +101,12 @@ class Job:
     workspace: Workspace
     resources: Resources
     unlabeled: Source | None = None
+
+    def tapered(self, taper: Taper | None) -> "Job":
+        if taper is None:
+            return self
+        data, unlabeled = self.data.tapered(taper), self.unlabeled and self.unlabeled.tapered(taper)
+        return replace(self, data=data, unlabeled=unlabeled, workspace=self.workspace.of(taper))
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,11 +19,13 @@ from ..methods.interface import Fit, Job, Sizes
 from ..numerics.arrays import Vector
 from ..numerics.kernels import CallableKernel, Kernel, RadialKernel
 from ..numerics.spread import calibrate
+from ..numerics.taper import Taper
 from . import holdout, sweep
 from .finals import Verdict, decide
-from .problem import Problem
+from .problem import Problem, sensible_methods
 from .proposals import propose
 from .request import Request
+from .tails import choose_taper
 from .trials import HeldOut
 
 SAMPLE_ROWS = 2**16
@@ -41,6 +43,7 @@ class Choice:
     method: str
     kernel: Kernel
     lam: float
+    taper: Taper | None = None
     passes: int = 0
     notes: dict[str, Any] = field(default_factory=dict)
     errors: dict[str, Vector] = field(default_factory=dict)
@@ -56,15 +59,23 @@ def sample_rows(request: Request, sizes: Sizes) -> int:
 
 def choose(request: Request, methods: Sequence[str], features: Features, job: Job) -> Choice:
     """Choose among ``methods``, which are those of the request that can run."""
-    widths = None if request.sigma is None else features.widths(request.sigma)
-    if request.is_complete:
-        return _as_given(request, widths)
-    sample = job.data.survey.sample.take(slice(sample_rows(request, job.sizes)))
+    widths, taper = (None, None) if request.sigma is None else features.metric(request.sigma)
+    if given := _as_given(request, methods, job, widths, taper):
+        return given
     with ThreadPoolExecutor(local_threads()) as pool:
-        problem = Problem(
-            request, methods, job, sample, widths, features.owners, partial(_map, pool)
-        )
-        proposals = propose(problem)
+
+        def posed(job: Job) -> Problem:
+            sample = job.data.survey.sample.take(slice(sample_rows(request, job.sizes)))
+            return Problem(
+                request, methods, job, sample, widths, features.owners, partial(_map, pool)
+            )
+
+        proposals = propose(problem := posed(job.tapered(taper)))
+        passes = int(proposals.patches is not None)
+        if better := choose_taper(problem, proposals, features.plain_columns.values()):
+            taper = better
+            proposals = propose(problem := posed(job.tapered(taper)))
+            passes += proposals.patches is not None
         split = holdout.split(
             problem.sample, proposals.patches, proposals.metric, job.design.seed, proposals.diffuse
         )
@@ -73,19 +84,25 @@ def choose(request: Request, methods: Sequence[str], features: Features, job: Jo
     (method, estimate, reason), fit = verdict.winner, None
     kernel, lam = problem.in_own_units(estimate, method)
     if method == "fourier" and problem.is_sampled:
-        kernel, lam, fit = sweep.on_all_rows(job, kernel, lam, widths is None, request.lam is None)
+        free = widths is None, request.lam is None
+        kernel, lam, fit = sweep.on_all_rows(problem.job, kernel, lam, *free)
     notes = {"reason": reason} | _relevance(problem, features, kernel)
-    choice = Choice(method, kernel, lam, int(proposals.patches is not None), notes, fit=fit)
+    choice = Choice(method, kernel, lam, taper, passes, notes, fit=fit)
     return _with_errors(choice, verdict, problem.scales.target_spread)
 
 
-def _as_given(request: Request, widths: Vector | None) -> Choice:
-    assert request.kernel is not None
-    assert request.lam is not None
+def _as_given(
+    request: Request, methods: Sequence[str], job: Job, widths: Vector | None, taper: Taper | None
+) -> Choice | None:
+    """The choice, if the settings and the number of rows leave none to make."""
+    method, *others = sensible_methods(methods, job)
+    if others or request.kernel is None or request.lam is None:
+        return None
     if callable(request.kernel):
-        return Choice(request.methods[0], CallableKernel(request.kernel), request.lam)
-    assert widths is not None
-    return Choice(request.methods[0], RadialKernel(request.kernel, widths), request.lam)
+        return Choice(method, CallableKernel(request.kernel), request.lam)
+    if widths is None:
+        return None
+    return Choice(method, RadialKernel(request.kernel, widths), request.lam, taper)
 
 
 def _map(

@@ -22,6 +22,14 @@ ROWS_PER_LANDMARK = 4
 LOG_STEP = 1 / 64  # results are rounded, so that the last bits of the input cannot change them
 
 
+def sensible_methods(allowed: Sequence[str], job: Job) -> list[str]:
+    """Averaging is biased, so it is taken only for one partition or if nothing else can be."""
+    exact = job.data.survey.size <= EXACT_ROWS and job.design.n_basis is None
+    if "average" in allowed and (exact or len(allowed) == 1):
+        return ["average"]
+    return [name for name in allowed if name != "average"]
+
+
 @dataclass(frozen=True, eq=False)
 class Problem:
     """``raw`` is the sample in its own units, and ``widths`` are the user's, if any."""
@@ -44,11 +52,7 @@ class Problem:
 
     @cached_property
     def methods(self) -> list[str]:
-        """Averaging is biased, so it is taken only for one partition or if nothing else can be."""
-        exact = self.size <= EXACT_ROWS and self.job.design.n_basis is None
-        if "average" in self.allowed and (exact or len(self.allowed) == 1):
-            return ["average"]
-        return [name for name in self.allowed if name != "average"]
+        return sensible_methods(self.allowed, self.job)
 
     @cached_property
     def partitions(self) -> int:

@@ -34,6 +34,7 @@ class Proposals:
     metric: Vector
     local: Estimate | None = None
     patches: Block | None = None
+    evidence: Sequence[Block] = ()  # the neighbourhoods that the candidates were fitted to
 
     @property
     def diffuse(self) -> bool:
@@ -65,7 +66,9 @@ def propose(problem: Problem) -> Proposals:
     candidates = _for_each_kernel(problem, fitted)
     if problem.methods == ["fourier"]:
         candidates = _affordable(problem, candidates)
-    return Proposals(candidates, fitted.estimate.kernel.widths, fitted.local, dense)
+    return Proposals(
+        candidates, fitted.estimate.kernel.widths, fitted.local, dense, fitted.neighbourhoods
+    )
 
 
 def _zoom_in(problem: Problem, guess: Estimate, rows: Block, anchors: Matrix) -> _Fitted:
