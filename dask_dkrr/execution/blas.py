@@ -3,7 +3,7 @@
 import functools
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 import scipy.linalg  # noqa: F401  (loads SciPy's BLAS before the libraries are listed)
@@ -11,8 +11,23 @@ from threadpoolctl import ThreadpoolController
 
 
 @functools.cache
-def _libraries() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+def _libraries() -> list[Any]:
+    return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+def _lower(most: int) -> list[tuple[Any, int]]:
+    """Limit the libraries that have more threads, and return what they had."""
+    before = [(library, n) for library in _libraries() if (n := library.num_threads) > most]
+    _set([(library, most) for library, _ in before])
+    return before
+
+
+def _set(counts: list[tuple[Any, int]]) -> None:
+    for library, count in counts:
+        library.set_num_threads(count)
+        # Newer threadpoolctl ignores all other threads until the one that set a limit lets go.
+        if hasattr(library, "clear_controlling_thread"):
+            library.clear_controlling_thread()
 
 
 class _Limit:
@@ -21,14 +36,13 @@ class _Limit:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._holders = 0
-        self._original: Any = None
+        self._original: list[tuple[Any, int]] = []
 
     @contextmanager
     def __call__(self, most: int) -> Iterator[None]:
         with self._lock:
             if not self._holders:
-                present = [library.num_threads for library in _libraries().lib_controllers]
-                self._original = _libraries().limit(limits=min([most, *present]))
+                self._original = _lower(most)
             self._holders += 1
         try:
             yield
@@ -36,13 +50,17 @@ class _Limit:
             with self._lock:
                 self._holders -= 1
                 if not self._holders:
-                    self._original.restore_original_limits()
+                    _set(self._original)
 
 
 threads = _Limit()
 
 
-def ceiling(most: int) -> AbstractContextManager[Any]:
+@contextmanager
+def ceiling(most: int) -> Iterator[None]:
     """Keep work outside tasks within the cores that this process may use."""
-    too_many = any(library.num_threads > most for library in _libraries().lib_controllers)
-    return _libraries().limit(limits=most) if too_many else nullcontext()
+    before = _lower(most)
+    try:
+        yield
+    finally:
+        _set(before)
