@@ -225,7 +225,10 @@ def _kernel(kernel: Any, sigma: Any, dim: int) -> Kernel:
             f"kernel={kernel!r} is not valid. Give one of {', '.join(map(repr, FORMULAS))} with "
             "a sigma, or a callable without one."
         )
-    widths = np.asarray(sigma, float)
+    try:
+        widths = np.asarray(sigma, float)
+    except ValueError:  # a duration, or a width that grows
+        widths = np.array(np.nan)
     if widths.shape not in ((), (1,), (dim,)) or not (widths > 0).all():
         raise ValueError(f"sigma must be a positive number, or one for each of {dim} features.")
     return RadialKernel(kernel, np.broadcast_to(widths, dim))

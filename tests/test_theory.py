@@ -77,6 +77,7 @@ def test_wang_and_nies_schedule(p, s, r, exponent, rate):
         (lambda: theory.penalty_schedule(10, 1, 1, "1"), "regularity='1'"),
         (lambda: theory.capacity(np.ones((3, 2)), sigma=1), "lam=None"),
         (lambda: theory.capacity(np.ones((3, 2)), lam=1), "sigma"),
+        (lambda: theory.capacity(np.ones((3, 1)), sigma=["1 within 2 of 0"], lam=1), "a positive"),
         (lambda: theory.capacity(np.ones((3, 2)), "rbf", 1, 1), "kernel='rbf'"),
         (lambda: theory.capacity(np.ones(3), sigma=1, lam=1), "a column for each"),
     ],
