@@ -10,8 +10,10 @@ from harness import timed, verdict
 from dask_dkrr import DKRR
 
 ROWS = 2_000_000
+SMOOTH = {"kernel": "matern32", "sigma": 0.2, "lam": 1e-6}
 MODELS = {
-    "nystrom": DKRR("nystrom", kernel="matern32", sigma=0.2, lam=1e-6, n_basis=1000),
+    "nystrom": DKRR("nystrom", **SMOOTH),
+    "nystrom, 1,000 landmarks": DKRR("nystrom", n_basis=1000, **SMOOTH),
     "cells": DKRR("cells", kernel="matern32", sigma=0.02, lam=1e-8),
 }
 
@@ -29,7 +31,7 @@ def main(folder):
         ):
             for name, model in MODELS.items():
                 model.fit(rows[:30_000], values[:30_000])  # the workers load the compiled loops
-                seconds[name, workers], _ = timed(lambda model=model: model.fit(X, y))
+                seconds[name, workers], _ = timed(lambda model=model: model.fit(X, y), repeats=2)
     for name in MODELS:
         one, two = seconds[name, 1], seconds[name, 2]
         verdict(f"{name}: one worker {one:.1f} s, two {two:.1f} s", one / two, at_least=1.7)

@@ -25,6 +25,7 @@ MATRICES = 4  # of landmarks by landmarks, held at once
 TOLERANCE = 1e-3  # on the error of the fitted values, as a share of the target's spread
 RESIDUAL_TOLERANCE = 2e-2  # and as a share of the residuals' spread
 PROBES = 256
+FEW_BLOCKS = 64
 ONE_THREAD_LANDMARKS = 2500  # up to here, BLAS threads gain less than their spinning then costs
 USUAL_PASSES, MOST_PASSES = 7, 40
 NEGLIGIBLE = 0.1  # of lam: what is left of a landmark below this, the penalty suppresses anyway
@@ -211,7 +212,10 @@ def _gradient(
     job: Job, rows: Rows, basis: Basis, lam: float, dtype: type, weights: Matrix, with_targets: bool
 ) -> Matrix:
     """One pass, for ``Φᵀ diag(w) (Φ weights - y) + lam weights``."""
-    products = rows.map(_block_gradient, shared(basis.function(weights)), dtype, with_targets)
+    function = basis.function(weights)
+    # The worker that has a shared value attracts tasks, which unbalances a short pass.
+    common = function if len(rows.sources) <= FEW_BLOCKS else shared(function)
+    products = rows.map(_block_gradient, common, dtype, with_targets)
     workspace = job.workspace.of(weights, with_targets, dtype)
     total = workspace.reduce("Refining", tree_reduce(_sum, products), job.resources)
     return basis.whiten(total) + lam * weights

@@ -4,7 +4,7 @@ import numpy as np
 
 from . import lanes, lapack
 from .arrays import Matrix
-from .compiler import inner
+from .compiler import as_written, inner
 from .lanes import ROWS, across, down, load, store
 from .loops import zeros
 
@@ -14,6 +14,7 @@ MOST_ROWS = 300
 @inner
 def factor_padded(matrix: Matrix) -> bool:
     """``lapack.cholesky`` for a matrix whose rows are whole tiles long."""
+    as_written()
     if len(matrix) > MOST_ROWS:
         return lapack.cholesky(matrix)
     n, columns, step = len(matrix), matrix.T, lanes.width(matrix)

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numba
 import numpy as np
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -31,11 +31,24 @@ def compiled(function: Function) -> Function:
 
 
 def inner(function: Function) -> Function:
-    """Compile a ``function`` that only compiled code calls. Without a way in, that is quicker."""
-    options: dict[str, Any] = OPTIONS | {"no_cpython_wrapper": True}
-    return numba.njit(**options)(function)
+    """Compile ``function`` only as part of compiled callers. Python calls it as it is."""
+    return register_jitable(**OPTIONS)(function)
 
 
 def primitive(generator: Callable[..., Any]) -> Callable[..., Any]:
     """A function for compiled code, whose ``generator`` emits LLVM instructions."""
     return intrinsic(prefer_literal=True)(generator)
+
+
+@primitive
+def as_written(context: Any) -> Any:
+    """Keeps LLVM from unrolling, vectorising and inlining the function that calls this.
+
+    On tiles and short loops those only spill registers, and they make compiling slower.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.function.attributes.add("optsize")
+        builder.function.attributes.add("noinline")
+
+    return numba.types.void(), generate

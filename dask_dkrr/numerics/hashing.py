@@ -5,7 +5,7 @@ import enum
 import numpy as np
 
 from .arrays import Indices, Matrix
-from .compiler import compiled
+from .compiler import compiled, inner
 
 
 class Purpose(enum.IntEnum):
@@ -21,7 +21,7 @@ def salt(seed: int, purpose: Purpose) -> np.uint64:
     return np.random.SeedSequence([seed, purpose]).generate_state(1, np.uint64)[0]
 
 
-@compiled
+@inner
 def _mix(bits: np.uint64) -> np.uint64:
     """The SplitMix64 finaliser, a bijection."""
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)

@@ -12,7 +12,7 @@ from numpy.polynomial import chebyshev, polynomial
 from scipy.special import i0
 
 from .arrays import Block, Indices, Matrix, Vector
-from .compiler import compiled
+from .compiler import as_written, compiled
 from .lanes import ROW_BYTES, ROWS, across, down, load, prefetch, store
 from .loops import zeros
 from .moments import extremes
@@ -130,6 +130,7 @@ def _spread(
     window: Matrix,
 ) -> None:
     """Rows that share a corner come in a run, and are summed in registers."""
+    as_written()
     outer, middle = WIDTH if d == 3 else 1, WIDTH if d > 1 else ROWS
     shares, start = zeros(BATCH_ROWS, 3 * WIDTH, rows), 0
     for i in range(BATCH_ROWS):

@@ -7,7 +7,7 @@ import numpy as np
 from . import lanes, lapack, loops
 from .arrays import Block, Matrix, Vector
 from .cholesky import factor_padded
-from .compiler import YES, compiled, inner
+from .compiler import YES, as_written, compiled, inner
 from .kernels import RadialKernel
 from .lanes import ROWS, across, down, load, store
 
@@ -30,6 +30,7 @@ def evidence(kernel: RadialKernel, noise: float, rows: Block) -> Matrix:
 def _evidence(
     X: Matrix, scales: Vector, y: Matrix, w: Vector, noise: float, profile: loops.Profile
 ) -> Matrix:
+    as_written()
     n, d = X.shape
     rows, alpha = loops.zeros(n, d, X), loops.padded_columns(y)[:-1]
     for i in range(n):
@@ -66,6 +67,7 @@ def _add_width_slopes(
     profile: loops.Profile,
 ) -> None:
     """An entry's slope by the log of a width is ``-K'(s) / s`` times that squared difference."""
+    as_written()
     (n, d), width, step, (root, a, b) = rows.shape, columns.shape[1], lanes.width(rows), profile
     numbers, weights = loops.zeros(1, width, rows), loops.zeros(2 * ROWS, width, rows)
     for i in range(n):

@@ -9,7 +9,7 @@ import numpy as np
 
 from . import lanes
 from .arrays import Indices, Matrix, Vector
-from .compiler import NO, Flag, compiled, inner
+from .compiler import NO, Flag, as_written, compiled, inner
 from .lanes import ROWS, across, down, halvings, load, store
 
 Profile = tuple[bool, float, float]
@@ -33,6 +33,7 @@ def padded_width(n: int) -> int:
 @inner
 def zeros(n: int, m: int, like: Matrix) -> Matrix:
     """Compiles in a fraction of the time that ``np.zeros`` takes."""
+    as_written()
     out = np.empty((n, m), like.dtype)
     for i in range(n):
         for j in range(m):
@@ -43,6 +44,7 @@ def zeros(n: int, m: int, like: Matrix) -> Matrix:
 @compiled
 def padded_columns(rows: Matrix) -> Matrix:
     """The transpose of ``rows`` and, below it, their squared norms; widened with zeros."""
+    as_written()
     n, d = rows.shape
     out = zeros(d + 1, padded_width(n), rows)
     for i in range(n):
@@ -55,6 +57,7 @@ def padded_columns(rows: Matrix) -> Matrix:
 @inner
 def gathered(rows: Matrix, which: Indices, origin: Vector) -> Matrix:
     """``rows[which] - origin``."""
+    as_written()
     out = np.empty((len(which), len(origin)), rows.dtype)
     for i in range(len(which)):
         for k in range(len(origin)):
@@ -69,6 +72,7 @@ def fill(out: Matrix, rows: Matrix, centres: Matrix, profile: Profile, upper: Fl
     With many features, distances come from a fused GEMM, ``|x|² - 2 x·u + |u|²``: half the
     arithmetic of differences, but it cancels, so rows far from the origin do not use it.
     """
+    as_written()
     root, a, b = profile
     n, d = rows.shape
     single, step = out.itemsize == 4, lanes.width(out)
@@ -102,6 +106,7 @@ def fill(out: Matrix, rows: Matrix, centres: Matrix, profile: Profile, upper: Fl
 @inner
 def _multiply(out: Matrix, panel: Matrix, vectors: Matrix) -> None:
     """``out = panel vectorsᵀ``."""
+    as_written()
     for t in range(out.shape[1]):
         for i in range(0, len(panel), ROWS):
             total = lanes.zeros(panel)
@@ -113,6 +118,7 @@ def _multiply(out: Matrix, panel: Matrix, vectors: Matrix) -> None:
 @inner
 def _add_transposed(sums: Matrix, panel: Matrix, vectors: Matrix) -> None:
     """Add ``vectorsᵀ panel``, each of whose rows is spread over ``ROWS`` rows of ``sums``."""
+    as_written()
     for t in range(vectors.shape[1]):
         for j in range(0, panel.shape[1], lanes.width(panel)):
             total = load(sums, ROWS * t, j)
@@ -140,6 +146,7 @@ def add_products(
     Expansion g has ``members[bounds[g, 0] : bounds[g, 1]]`` of the rows, which lie around
     ``origins[g]``. It is evaluated at ``X[queries[spans[g] : spans[g + 1]]]``.
     """
+    as_written()
     values = np.empty((PANEL_ROWS, out.shape[1]), out.dtype)
     for group in range(len(bounds)):
         for start in range(bounds[group, 0], bounds[group, 1], PANEL_COLUMNS):

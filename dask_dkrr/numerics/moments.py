@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .arrays import Matrix, Vector
-from .compiler import compiled
+from .compiler import as_written, compiled
 
 
 class Moments(NamedTuple):
@@ -59,6 +59,7 @@ def _moments(y: Matrix, w: Vector) -> Matrix:
 @compiled
 def extremes(X: Matrix) -> tuple[Vector, Vector]:
     """The least and greatest value of each column."""
+    as_written()
     low, high = np.empty(X.shape[1]), np.empty(X.shape[1])
     for k in range(X.shape[1]):
         low[k], high[k] = np.inf, -np.inf

@@ -8,7 +8,7 @@ import numpy as np
 from . import device, lapack, loops
 from .arrays import Indices, Matrix, Vector
 from .cholesky import factor_padded
-from .compiler import NO, YES, compiled
+from .compiler import NO, YES, as_written, compiled
 from .kernels import Kernel, RadialKernel, matrix_on, middle
 
 BYTES_PER_ENTRY = 12  # the kernel matrix, and its factor in single precision
@@ -143,6 +143,7 @@ def _solve_groups(
     profile: loops.Profile,
 ) -> None:
     """Solve the groups that need no jitter, and mark them."""
+    as_written()
     for group in range(len(unsolved)):
         if not unsolved[group]:
             continue
@@ -175,6 +176,7 @@ def group_variances(
     profile: loops.Profile,
 ) -> None:
     """Write the variance of group g at ``queries[spans[g] : spans[g + 1]]``, or mark it."""
+    as_written()
     for group in range(len(unsolved)):
         some = members[bounds[group] : bounds[group + 1]]
         gram, definite = _system(rows, ridge, some, profile)
@@ -185,7 +187,7 @@ def group_variances(
             batch = queries[first : min(first + QUERY_BATCH, spans[group + 1])]
             whitened = np.empty((len(batch), columns.shape[1]), rows.dtype)
             loops.fill(whitened, loops.gathered(X, batch, origin), columns, profile, NO)
-            lapack.substitute(gram, whitened, NO)
+            lapack.substitute(gram, whitened, False)
             for i in range(len(batch)):
                 left = 1.0
                 for j in range(len(some)):
@@ -198,6 +200,7 @@ def _system(
     rows: Matrix, ridge: Vector, some: Indices, profile: loops.Profile
 ) -> tuple[Matrix, bool]:
     """``K + diag(ridge)`` for some rows, padded, and whether the ridge survives rounding."""
+    as_written()
     local = loops.gathered(rows, some, rows[some[len(some) // 2]])
     columns = loops.padded_columns(local)
     gram, definite = np.empty((len(some), columns.shape[1]), rows.dtype), True

@@ -7,7 +7,6 @@ Leaving the product unmade saves about a third of the time and memory of ``eigh`
 import numpy as np
 
 from .arrays import Matrix, Vector
-from .compiler import compiled
 from .lapack import LEFT, LOWER, PLAIN, TRANSPOSED, fortran, row_pitch
 from .ridge import EPSILON
 
@@ -49,7 +48,6 @@ def rounding_level(values: Vector) -> float:
     return max(10 * EPSILON * values[-1], -2 * values[0], 0)
 
 
-@compiled
 def _decompose(matrix: Matrix) -> tuple[Vector, Matrix, Vector]:
     """The eigenvalues, ``Z`` transposed, and the scales of the reflections left in ``matrix``."""
     n = len(matrix)
@@ -63,7 +61,6 @@ def _decompose(matrix: Matrix) -> tuple[Vector, Matrix, Vector]:
     return values, vectors, scales
 
 
-@compiled
 def _reflect(matrix: Matrix, scales: Vector, rows: Matrix, transposed: bool) -> None:
     """Overwrite each row ``b`` of ``rows`` with ``Q b``, or with ``Qᵀ b``."""
     n, work = len(matrix), np.empty(BLOCK * (len(rows) + 2 * BLOCK))
