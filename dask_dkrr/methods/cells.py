@@ -89,7 +89,7 @@ def cell_shape(kernel: RadialKernel, sample: Matrix, rows: int) -> CellShape:
         overlap, fewest, flops = 4, 160, 1.6e10
         blend = 8 if kernel.formula.smoothness < 1 else overlap
     elif kernel.formula.smoothness > 2:
-        overlap, blend, fewest, flops = 6, 20, 480, 3.8e10
+        overlap, blend, fewest, flops = 6, 20, 480, 3.3e10
     else:  # the rougher the kernel, the better they screen
         overlap, blend, fewest, flops = 4, 10, 320, 6e9
     size = np.clip(math.sqrt(3 * flops / (overlap * rows)), fewest, LARGEST_SHAPE.most_rows // 2)

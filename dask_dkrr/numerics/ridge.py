@@ -16,7 +16,7 @@ EPSILON = float(np.finfo(np.float64).eps)
 TOLERANCE = 1e-8
 MOST_REFINEMENTS = 6
 QUERY_BATCH = 256
-ROWS_FOR_SINGLE_PRECISION = 400  # per target: below this, refining costs more than it saves
+ROWS_FOR_SINGLE_PRECISION = 500  # per target: below this, refining costs more than it saves
 
 
 def factor_with_jitter(make: Callable[[], Matrix], ridge: Vector | float) -> tuple[Matrix, float]:
