@@ -1,5 +1,6 @@
 """The compiled loops and factorisations, and how they share the cores."""
 
+import pickle
 import sys
 import threading
 from contextlib import nullcontext
@@ -143,3 +144,14 @@ def test_the_likelihood_and_its_slopes(name, n):
     slopes = [(dense(logs + step) - dense(logs - step)) / 2e-5 for step in 1e-5 * np.eye(4)]
     found = evidence(RadialKernel(name, np.exp(logs[:3])), 0.1, Block(X, y, w, np.arange(n)))
     assert_allclose(found, np.column_stack([*slopes, dense(logs)]), 1e-5, 1e-6)
+
+
+@pytest.mark.parametrize("method", ["average", "nystrom", "cells", "fourier"])
+def test_a_few_rows_are_predicted_as_they_are_among_many(method):
+    X, y, _, queries = problem(3000)
+    queries[1] += 100
+    model = DKRR(method, kernel="gaussian", sigma=[0.5, 1, 2], lam=1e-5).fit(X, np.hstack([y, X]))
+    size, together = len(pickle.dumps(model)), model.predict(queries)
+    for count in (1, 3):
+        assert_allclose(model.predict(queries[:count]), together[:count], atol=1e-8)
+    assert len(pickle.dumps(model)) < 1.01 * size  # what is kept for the next call stays behind

@@ -161,9 +161,6 @@ class Footprint(Record):
             points = _unflattened(points) if self.place.spherical else points
         return KDTree(points, leafsize=32, balanced_tree=False)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_tree"}
-
 
 def _depths(axes: int) -> Indices:
     """The map's bits, shared among its axes."""

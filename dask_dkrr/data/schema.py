@@ -123,7 +123,7 @@ class Features(Record):
     def plain_columns(self) -> dict[str, int]:
         """The features that are one coordinate as they are, and which one."""
         plain = (each for each in self._all(NumberFeature) if not each.period)
-        return {each.names[0]: self._columns(each)[0] for each in plain}
+        return {each.names[0]: self._columns[each][0] for each in plain}
 
     def metric(self, sigma: Any) -> tuple[Vector, Taper | None]:
         """The user's ``sigma`` as a width for each coordinate, and how some of them grow."""
@@ -200,7 +200,7 @@ class Features(Record):
         for kind in (SphereFeature, NumberFeature, DateFeature):
             if found := self._all(kind):
                 # The trend alone says how far apart two dates are.
-                runs = [self._columns(each)[: 1 if kind is DateFeature else None] for each in found]
+                runs = [self._columns[each][: 1 if kind is DateFeature else None] for each in found]
                 return Place(tuple(itertools.chain(*runs)), found[0])
         return Place((), self.encodings[0])
 
@@ -210,7 +210,7 @@ class Features(Record):
         def trimmed(each: Encoding) -> Encoding:
             if not isinstance(each, CategoryFeature) or each.numbered:
                 return each
-            unused = np.flatnonzero(high[self._columns(each)] <= 0)
+            unused = np.flatnonzero(high[self._columns[each]] <= 0)
             return replace(each, unused=tuple(unused.tolist()))
 
         return replace(self, encodings=tuple(map(trimmed, self.encodings)))
@@ -218,17 +218,18 @@ class Features(Record):
     def unseen(self, X: Matrix) -> Iterator[tuple[Vector, range, list[Vector]]]:
         """For each category with unseen levels: their rows, its columns and its known points."""
         for each in self._all(CategoryFeature):
-            columns = self._columns(each)
+            columns = self._columns[each]
             if (rows := X[:, columns[0]] == UNSEEN).any():
                 yield rows, columns, list(each.points.values())
 
     def _all(self, kind: type[Any]) -> list[Any]:
         return [each for each in self.encodings if isinstance(each, kind)]
 
-    def _columns(self, encoding: Encoding) -> range:
-        sizes = [sum(width.size for width in each.widths) for each in self.encodings]
-        number = self.encodings.index(encoding)
-        return range(sum(sizes[:number]), sum(sizes[: number + 1]))
+    @cached_property
+    def _columns(self) -> dict[Encoding, range]:
+        sizes = (sum(width.size for width in each.widths) for each in self.encodings)
+        bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+        return {each: range(*pair) for each, pair in zip(self.encodings, bounds, strict=True)}
 
 
 def _growing_width(text: str) -> tuple[float, float, float]:

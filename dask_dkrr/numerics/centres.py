@@ -71,7 +71,7 @@ def _query(tree: cKDTree, X: Matrix, count: int, threads: int) -> tuple[Matrix, 
 
 def search_tree(centres: Matrix) -> cKDTree:
     # With many features a tree prunes little, and scanning long leaves is faster.
-    return cKDTree(centres, leafsize=8 * centres.shape[1], balanced_tree=False)
+    return cKDTree(centres, leafsize=max(16, 4 * centres.shape[1]), balanced_tree=False)
 
 
 def cut_into_cells(

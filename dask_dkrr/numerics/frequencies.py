@@ -12,7 +12,7 @@ from scipy.optimize import brentq
 
 from . import lattice
 from .arrays import Block, Indices, Matrix, Vector
-from .kernels import Formula, RadialKernel
+from .kernels import FEW_ROWS, Formula, RadialKernel
 from .lattice import Lattice
 from .record import Record
 
@@ -127,12 +127,22 @@ class Modes(Record):
         """A column for each set of coefficients: its series, and zero beyond the extent."""
         out = np.zeros((len(X), len(coefficients)))
         inside = (np.abs(X - self.centre) <= self.extent).all(axis=1)
-        if inside.any():
+        if len(X) <= FEW_ROWS:
+            for row in np.flatnonzero(inside):
+                out[row] = self._value(coefficients, X[row])
+        elif inside.any():
             values = self._plan(2, self.shape, len(coefficients), 1e-10, X[inside]).execute(
                 coefficients
             )
             out[inside] = values.real.reshape(len(coefficients), -1).T
         return out
+
+    def _value(self, coefficients: Matrix, x: Vector) -> Vector:
+        """The series at one point, in less time than a transform takes to plan."""
+        angles = 2 * np.pi * (x - self.centre) / self.periods
+        for order, angle in zip(self.orders[::-1], angles[::-1], strict=True):
+            coefficients = coefficients @ np.exp(1j * angle * np.arange(-order, order + 1))
+        return coefficients.real
 
     def _plan(
         self, kind: int, shape: tuple[int, ...], count: int, eps: float, X: Matrix

@@ -4,6 +4,7 @@ import math
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from .arrays import Block, Matrix, Vector
 from .record import Record
 
 CALLABLE_BATCH = 1024
+FEW_ROWS = 4
 
 
 class Formula(NamedTuple):
@@ -187,7 +189,20 @@ class Expansion(Record):
         return len(self.centres)
 
     def predict(self, X: Matrix) -> Matrix:
-        return self.kernel.product(X, self.centres, self.coefficients)
+        kernel = self.kernel
+        if not (isinstance(kernel, RadialKernel) and 0 < len(X) <= FEW_ROWS):
+            return kernel.product(X, self.centres, self.coefficients)
+        # For so few rows, preparing the centres would take longer than using them.
+        origin, columns = self._prepared
+        values = np.empty((len(X), columns.shape[1]))
+        loops.fill(values, kernel.scale(X, origin), columns, kernel.formula.profile, False)
+        return values[:, : len(self.centres)] @ self.coefficients
+
+    @cached_property
+    def _prepared(self) -> tuple[Vector, Matrix]:
+        assert isinstance(self.kernel, RadialKernel)
+        origin = middle(self.centres)
+        return origin, loops.padded_columns(self.kernel.scale(self.centres, origin))
 
 
 def matrix_on(

@@ -131,6 +131,7 @@ def cholesky_solve(factor: Matrix, rows: Matrix) -> None:
         substitute(factor, rows, backward)
 
 
+@inner
 def subtract_product(out: Vector, matrix: Matrix, vector: Vector) -> None:
     """``out -= matrix vector`` for a symmetric matrix."""
     fortran("symv", (LOWER, len(out), -1.0, matrix, row_pitch(matrix), vector, 1, 1.0, out, 1))

@@ -1,6 +1,7 @@
 """The mark of what a model may be made of."""
 
-from typing import ClassVar
+from functools import cached_property
+from typing import Any, ClassVar
 
 
 class Record:
@@ -13,3 +14,11 @@ class Record:
 
     def __init_subclass__(cls) -> None:
         Record.kinds[cls.__name__] = cls
+
+    def __getstate__(self) -> dict[str, Any]:
+        """What is cached can be made again, and may be large."""
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if not isinstance(getattr(type(self), name, None), cached_property)
+        }

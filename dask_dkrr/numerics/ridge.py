@@ -8,7 +8,7 @@ import numpy as np
 from . import device, lapack, loops
 from .arrays import Indices, Matrix, Vector
 from .cholesky import factor_padded
-from .compiler import NO, YES, as_written, compiled
+from .compiler import NO, YES, as_written, compiled, inner
 from .kernels import Kernel, RadialKernel, matrix_on, middle
 
 BYTES_PER_ENTRY = 12  # the kernel matrix, and its factor in single precision
@@ -16,7 +16,7 @@ EPSILON = float(np.finfo(np.float64).eps)
 TOLERANCE = 1e-8
 MOST_REFINEMENTS = 6
 QUERY_BATCH = 256
-ROWS_FOR_SINGLE_PRECISION = 500  # per target: below this, refining costs more than it saves
+ROWS_FOR_SINGLE_PRECISION = 360  # per target: below this, refining costs more than it saves
 
 
 def factor_with_jitter(make: Callable[[], Matrix], ridge: Vector | float) -> tuple[Matrix, float]:
@@ -90,45 +90,58 @@ def _solve_in_single_precision(
     for group in groups:
         span = slice(bounds[group], bounds[group + 1])
         gram, definite = _system(rows, ridge, members[span], profile)
-        factor = np.empty(gram.shape, np.float32)
-        _copy_upper(factor, gram)
-        if not (definite and lapack.cholesky(factor)):
+        targets = np.ascontiguousarray(y[members[span]].T)
+        solutions, factor = np.zeros(targets.shape), np.empty(gram.shape, np.float32)
+        room = np.empty(len(gram)), np.empty((1, len(gram)), np.float32)
+        if not (definite and _refine(solutions, gram, targets, factor, *room)):
             return
-        for t, target in enumerate(y[members[span]].T):
-            if (solution := _refined(gram, factor, target)) is None:
-                return
-            out[span, t] = solution
-        unsolved[group] = False
+        out[span], unsolved[group] = solutions.T, False
         del gram, factor
 
 
-def _refined(gram: Matrix, factor: Matrix, y: Vector) -> Vector | None:
-    """The solution by iterative refinement with a rough factor, if that converges."""
-    solution, residual = np.zeros(len(y)), y
-    first_size, last_size = float(np.linalg.norm(y)), np.inf
-    for _ in range(MOST_REFINEMENTS + 1):
-        if (size := float(np.linalg.norm(residual))) == 0:
-            return solution
-        if not size < last_size / 4:
-            break
-        step = (residual / size).astype(np.float32)[None]
-        lapack.cholesky_solve(factor, step)
-        solution += size * step[0]
-        # The residual that this step leaves is smaller by about the step's relative size.
-        left = size / first_size * size * np.linalg.norm(step)
-        if left <= TOLERANCE * np.linalg.norm(solution):
-            return solution
-        residual, last_size = y.copy(), size
-        lapack.subtract_product(residual, gram, solution)
-    return None
-
-
 @compiled
-def _copy_upper(out: Matrix, matrix: Matrix) -> None:
-    for i in range(len(matrix)):
-        source, target = matrix[i, i:], out[i, i:]
-        for j in range(len(source)):
-            target[j] = source[j]
+def _refine(
+    solutions: Matrix, gram: Matrix, targets: Matrix, factor: Matrix, residual: Vector, step: Matrix
+) -> bool:
+    """Factor in single precision and refine in double; false if that does not converge."""
+    n = len(gram)
+    for i in range(n):
+        for j in range(np.uintp(i), np.uintp(n)):  # unsigned, or the loop would not vectorise
+            factor[i, j] = gram[i, j]
+    if not lapack.cholesky(factor):
+        return False
+    for t in range(len(targets)):
+        solution, first_size, last_size = solutions[t], _norm(targets[t]), np.inf
+        for iteration in range(MOST_REFINEMENTS + 2):
+            for i in range(n):
+                residual[i] = targets[t, i]
+            if iteration:
+                lapack.subtract_product(residual, gram, solution)
+            size = _norm(residual)
+            if size == 0:
+                break
+            if iteration > MOST_REFINEMENTS or not size < last_size / 4:
+                return False
+            for i in range(n):
+                step[0, i] = residual[i] / size
+            lapack.cholesky_solve(factor, step)
+            for i in range(n):
+                residual[i] = size * step[0, i]
+                solution[i] += residual[i]
+            # The residual that this step leaves is smaller by about the step's relative size.
+            if size / first_size * _norm(residual) <= TOLERANCE * _norm(solution):
+                break
+            last_size = size
+    return True
+
+
+@inner
+def _norm(vector: Vector) -> float:
+    as_written()
+    total = 0.0
+    for i in range(len(vector)):
+        total += vector[i] * vector[i]
+    return np.sqrt(total)
 
 
 @compiled

@@ -89,6 +89,3 @@ class SampledSpread(Record):
     @cached_property
     def _factor(self) -> Matrix:
         return factor_kernel(self.kernel, self.centres, self.ridge)[0]
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_factor"}
