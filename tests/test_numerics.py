@@ -61,6 +61,14 @@ def test_ridges_too_small_for_single_precision_are_solved_in_double(added):
     assert_allclose(found, oracle.exact(X, y, queries, "gaussian", 1, added / 1000), atol=1e-6)
 
 
+@pytest.mark.parametrize("unit", [1e-60, 1e42])
+def test_targets_beyond_the_range_of_single_precision_are_solved(unit):
+    X, y, w, _ = problem(1000)
+    kernel = RadialKernel("matern32", np.ones(3))
+    expected = np.linalg.solve(oracle.kernel_matrix(X, X, "matern32", 1) + np.diag(0.1 / w), y)
+    assert_allclose(ridge.solve(kernel, X, unit * y, 0.1 / w) / unit, expected, atol=1e-6)
+
+
 def _lets_others_run(function, *arguments):
     """Whether another thread runs during the call, when Python itself never switches threads."""
     function(*arguments)  # compile
@@ -132,7 +140,7 @@ def test_groups_of_any_size_match_the_dense_fit_and_variance(n):
 
 
 @pytest.mark.parametrize("name", oracle.KERNELS)
-@pytest.mark.parametrize("n", [1, 7, 42])
+@pytest.mark.parametrize("n", [1, 7, 42, 303])
 def test_the_likelihood_and_its_slopes(name, n):
     X, y, w, _ = problem(n)
     y, logs = np.hstack([y, X[:, :1]]), np.log([0.5, 1, 2, 0.1])

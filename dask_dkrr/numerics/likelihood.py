@@ -72,6 +72,7 @@ def _add_width_slopes(
     numbers, weights = loops.zeros(1, width, rows), loops.zeros(2 * ROWS, width, rows)
     for i in range(n):
         numbers[0, i] = i
+    row_numbers = numbers.T[:n]  # so that a tile's rows past the last stand for the last here too
     for i in range(0, n, ROWS):
         for j in range(i - i % step, width, step):
             s = outer = lanes.zeros(rows)
@@ -81,7 +82,7 @@ def _add_width_slopes(
             for t in range(len(alpha)):
                 outer = outer - across(alpha, t, j) * down(alpha.T, i, t)
             # Entries above the diagonal count twice, as K is symmetric, and the others not at all.
-            later = lanes.zero_below(across(numbers, 0, j) - down(numbers.T, i, 0), 0)
+            later = lanes.zero_below(across(numbers, 0, j) - down(row_numbers, i, 0), 0)
             growth = lanes.smaller(later, 1) * 2
             if root:
                 s = lanes.sqrt(s) + 1e-12
