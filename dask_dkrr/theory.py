@@ -18,6 +18,7 @@ from .numerics.arrays import Matrix
 from .numerics.capacity import ROWS_PER_DIMENSION, require_mercer
 from .numerics.kernels import FORMULAS, CallableKernel, Kernel, RadialKernel
 from .numerics.spectrum import rounding_level
+from .numerics.taper import split_tails
 
 __all__ = ["Capacity", "PenaltySchedule", "Schedule", "capacity", "penalty_schedule", "schedule"]
 
@@ -185,10 +186,11 @@ def capacity(
     _require_count(sample_rows=sample_rows)
     sample = _sample(X, int(sample_rows), random_state)
     if isinstance(sigma, dict):
-        names = list(getattr(X, "columns", ()))
+        names = list(getattr(X, "columns", (f"x{k}" for k in range(sample.shape[1]))))
         if set(sigma) != set(names):
             raise ValueError(f"sigma names {list(sigma)}, but the columns of X are {names}.")
-        sigma = [sigma[name] for name in names]
+        widths, taper = split_tails(sigma, {name: k for k, name in enumerate(names)})
+        sigma, sample = [widths[name] for name in names], taper(sample) if taper else sample
     function, n = _kernel(kernel, sigma, sample.shape[1]), len(sample)
     require_mercer(function, sample)
     values, vectors = np.linalg.eigh(function.matrix(sample, sample) / n)
@@ -227,7 +229,7 @@ def _kernel(kernel: Any, sigma: Any, dim: int) -> Kernel:
         )
     try:
         widths = np.asarray(sigma, float)
-    except ValueError:  # a duration, or a width that grows
+    except ValueError:  # text, such as a duration
         widths = np.array(np.nan)
     if widths.shape not in ((), (1,), (dim,)) or not (widths > 0).all():
         raise ValueError(f"sigma must be a positive number, or one for each of {dim} features.")

@@ -1,13 +1,18 @@
 """Widths that grow along the long tails of features."""
 
+import pickle
+
 import dask.array as da
 import numpy as np
 import oracle
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.base import clone
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
-from dask_dkrr import DKRR, load, local_fits
+from dask_dkrr import DKRR, load, local_fits, theory
 
 GROWING = {"x0": "0.4 within 0.5 of 0.25", "x1": 0.7}
 
@@ -48,6 +53,14 @@ def test_tuning_finds_growing_widths_in_any_units_and_they_reproduce_the_fit(n):
     assert_allclose(rescaled.predict(7 + 1e3 * queries), guess, atol=1e-6)
 
 
+def test_a_tuned_pipeline_can_be_cloned_and_pickled():
+    (X, signal, noise), queries = lognormal(400), lognormal(50, 1)[0]
+    pipeline = clone(make_pipeline(StandardScaler(), DKRR())).fit(X, signal + noise)
+    assert "within" in pipeline[-1].sigma_["x0"]
+    expected = DKRR().fit(X, signal + noise).predict(queries)
+    assert_allclose(pickle.loads(pickle.dumps(pipeline)).predict(queries), expected, atol=1e-6)
+
+
 def test_a_field_that_is_only_sampled_unevenly_keeps_its_widths():
     rng = np.random.default_rng(0)
     X = rng.exponential(size=(4000, 2))
@@ -66,3 +79,11 @@ def test_a_malformed_growing_width_is_refused(text):
 def test_the_building_blocks_refuse_growing_widths():
     with pytest.raises(ValueError, match="not a width"):
         local_fits(*lognormal(30)[:2], sigma=GROWING, lam=1e-3)
+
+
+def test_capacity_takes_the_growing_widths_of_a_fit():
+    X = lognormal(200)[0]
+    seen = np.column_stack([0.5 * np.arcsinh((X[:, 0] - 0.25) / 0.5), X[:, 1]])
+    gram = oracle.kernel_matrix(seen, seen, "gaussian", [0.4, 0.7])
+    trace = np.trace(np.linalg.solve(gram + 200 * 1e-3 * np.eye(200), gram))
+    assert theory.capacity(X, sigma=GROWING, lam=1e-3).effective_dimension == pytest.approx(trace)

@@ -1,9 +1,7 @@
 """What a model remembers of its inputs: the features it takes and the targets it gives."""
 
 import itertools
-import math
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -12,7 +10,7 @@ import numpy as np
 
 from ..numerics.arrays import Indices, Matrix, Vector
 from ..numerics.record import Record
-from ..numerics.taper import Taper
+from ..numerics.taper import Taper, split_tails
 from .columns import Columns, Shape, as_numbers, side_by_side
 from .dates import plain_durations
 from .encodings import (
@@ -127,12 +125,7 @@ class Features(Record):
 
     def metric(self, sigma: Any) -> tuple[Vector, Taper | None]:
         """The user's ``sigma`` as a width for each coordinate, and how some of them grow."""
-        given, tails = self._by_name(plain_durations(sigma)), []
-        for name, column in self.plain_columns.items():
-            if isinstance(text := given.get(name), str) and "within" in text:
-                given[name], centre, knee = _growing_width(text)
-                tails.append((column, centre, knee))
-        taper = Taper(*map(np.array, zip(*tails, strict=True))) if tails else None
+        given, taper = split_tails(self._by_name(plain_durations(sigma)), self.plain_columns)
         return self._lengths(given, sigma), taper
 
     def widths(self, sigma: Any) -> Vector:
@@ -230,19 +223,6 @@ class Features(Record):
         sizes = (sum(width.size for width in each.widths) for each in self.encodings)
         bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
         return {each: range(*pair) for each, pair in zip(self.encodings, bounds, strict=True)}
-
-
-def _growing_width(text: str) -> tuple[float, float, float]:
-    """The width, centre and knee in ``"width within knee of centre"``."""
-    with suppress(ValueError):
-        match text.split():
-            case [width, "within", knee, "of", centre] if float(knee) > 0:
-                if math.isfinite(float(knee) + float(centre)):
-                    return float(width), float(centre), float(knee)
-    raise ValueError(
-        f"sigma holds {text!r}, which is no width. For one that grows away from a value, give "
-        "two positive numbers and that value, as in '0.5 within 2 of 0'."
-    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,8 @@
 """Compressing the long tails of some coordinates, so that a kernel widens where rows thin out."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,3 +55,28 @@ class Tapered(Record):
     @property
     def entries_per_prediction(self) -> float:
         return self.model.entries_per_prediction
+
+
+def split_tails(
+    sigma: Mapping[str, Any], columns: Mapping[str, int]
+) -> tuple[dict[str, Any], Taper | None]:
+    """``sigma`` with numbers for the widths of these ``columns`` that grow, and how they do."""
+    widths, tails = dict(sigma), []
+    for name, column in columns.items():
+        if isinstance(text := sigma.get(name), str) and "within" in text:
+            widths[name], centre, knee = _growing_width(text)
+            tails.append((column, centre, knee))
+    return widths, Taper(*map(np.array, zip(*tails, strict=True))) if tails else None
+
+
+def _growing_width(text: str) -> tuple[float, float, float]:
+    """The width, centre and knee in ``"width within knee of centre"``."""
+    with suppress(ValueError):
+        match text.split():
+            case [width, "within", knee, "of", centre] if float(knee) > 0:
+                if math.isfinite(float(knee) + float(centre)):
+                    return float(width), float(centre), float(knee)
+    raise ValueError(
+        f"sigma holds {text!r}, which is no width. For one that grows away from a value, give "
+        "two positive numbers and that value, as in '0.5 within 2 of 0'."
+    )
