@@ -89,7 +89,7 @@ def fit(job: Job, kernel: Kernel, lam: float) -> Fit:
     basis, variance = Resources.here().compute(
         "Factoring",
         task(job.workspace.once, *spanning),
-        task(spread.variance, checked.X),
+        task(replace(spread).variance, checked.X),  # a copy, whose cached factor is then freed
         lone=m > ONE_THREAD_LANDMARKS,
     )
     job = replace(job, workspace=job.workspace.of(basis))
