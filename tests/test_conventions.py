@@ -9,3 +9,10 @@ def test_scikit_learns_checks_pass():
     model = DKRR("average", kernel="gaussian", sigma=3.0, lam=1e-3)
     results = check_estimator(model, on_skip=None)
     assert sum(result["status"] == "passed" for result in results) > 40
+
+
+def test_with_no_settings_only_weights_differ_from_repeated_rows():
+    results = check_estimator(DKRR(), on_skip=None, on_fail=None)
+    failed = {result["check_name"] for result in results if result["status"] == "failed"}
+    assert failed <= {"check_sample_weight_equivalence_on_dense_data"}
+    assert sum(result["status"] == "passed" for result in results) > 40

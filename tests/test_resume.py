@@ -105,9 +105,7 @@ def test_a_killed_fit_continues_on_other_threads(method, tmp_path, saves, monkey
 
     with dask.config.set(num_workers=3):
         assert len(saves.of(resumed.fit, *lazy_rows())) == total - limit
-    # nystrom works in single precision, whose rounding follows the threads.
-    tolerance = 1e-4 if method == "nystrom" else 1e-9
-    np.testing.assert_allclose(resumed.predict(PROBES), whole.predict(PROBES), atol=tolerance)
+    np.testing.assert_allclose(resumed.predict(PROBES), whole.predict(PROBES), atol=1e-9)
     assert not leftovers(resumed.workdir)
     assert len(os.listdir(resumed.workdir)) == len(os.listdir(whole.workdir))
 
@@ -130,12 +128,15 @@ def test_finished_blocks_are_not_read_again(tmp_path, saves):
     assert next(reads) == 2 * BLOCKS - len(done)
 
 
-def test_tuning_is_not_repeated(tmp_path, saves, monkeypatch):
+@pytest.mark.parametrize("long_tails", [False, True])
+def test_tuning_is_not_repeated(long_tails, tmp_path, saves, monkeypatch):
     X, y = (part[:2500] for part in rows())
+    X = np.exp(8 * X - 8) if long_tails else X
     whole, resumed = DKRR(workdir=tmp_path), DKRR(workdir=tmp_path)
     saves.of(resumed.fit, X, y, limit=len(saves.of(whole.fit, X, y)) - 1)
     monkeypatch.setattr(fitting, "choose", lambda *_: pytest.fail("tuned again"))
     saves.of(resumed.fit, X, y)
+    assert isinstance(resumed.sigma_, dict) == long_tails
     assert (resumed.kernel_, resumed.lam_) == (whole.kernel_, whole.lam_)
     np.testing.assert_allclose(resumed.predict(PROBES), whole.predict(PROBES), atol=1e-9)
 
