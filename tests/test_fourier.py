@@ -127,3 +127,11 @@ def test_many_copies_of_rows_fit_as_the_rows_do(d, lam):
     model = estimator(lam=lam).fit(np.tile(X, (200, 1)), np.tile(y, 200))
     expected = oracle.exact(X, y, queries, "gaussian", 0.3, lam, intercept=True)
     np.testing.assert_allclose(model.predict(queries), expected, atol=1e-3, rtol=0)
+
+
+def test_many_rows_lose_nothing_to_a_large_offset():
+    X, y, queries = problem(1)
+    X, queries, offset = np.round(1024 * X), np.round(1024 * queries), 1.7e15  # microseconds
+    model = estimator(sigma=300, lam=1e-8).fit(np.tile(X, (50, 1)) + offset, np.tile(y, 50))
+    expected = oracle.exact(X, y, queries, "gaussian", 300, 1e-8, intercept=True)
+    np.testing.assert_allclose(model.predict(queries + offset), expected, atol=1e-3, rtol=0)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import finufft
@@ -109,8 +109,9 @@ class Modes(Record):
         grid = Lattice.around(block.X, 2 * self.orders * steps)
         if tolerance < lattice.ERROR or block.size < ROWS_PER_NODE * math.prod(grid.shape):
             return self._transform(block.X, [block.w, *(block.w * block.y.T)], tolerance)
+        from_low = replace(self, centre=self.centre - grid.low)
         # On a lattice, the transform's own errors would not average out.
-        sums = self._transform(*grid.condense(block), lattice.ERROR / 10)
+        sums = from_low._transform(*grid.condense(block), lattice.ERROR / 10)
         for axis, modes in enumerate(np.ix_(*(np.arange(-m, m + 1) for m in 2 * self.orders))):
             sums /= grid.gain(axis, modes * steps[axis])
         return sums

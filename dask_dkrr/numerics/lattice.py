@@ -41,7 +41,10 @@ class Lattice:
         return cls(low, spacing, tuple(int(n) + 1 + WIDTH for n in (high - low) / spacing))
 
     def condense(self, block: Block) -> tuple[Matrix, Matrix]:
-        """The nodes, and a row of values on them for the weights and then for each ``w y``."""
+        """The nodes, and a row of values on them for the weights and then for each ``w y``.
+
+        The nodes are measured from ``low``, as a large offset would round them off the lattice.
+        """
         d, columns = len(self.shape), 1 + block.y.shape[1]
         # The loop sees three axes, and adds whole tiles along the last two.
         extents = np.array([*(1, ROWS)[: 3 - d], *self.shape])
@@ -55,7 +58,7 @@ class Lattice:
         runs = np.flatnonzero(counts), ends[counts > 0]
         _spread(values.reshape(-1, extents[2]), rows, *runs, d, extents, _WINDOW)
         nodes = np.indices(self.shape).reshape(d, -1).T - (WIDTH // 2 - 1)
-        return self.low + self.spacing * nodes, values.reshape(columns, -1)[:, : len(nodes)]
+        return self.spacing * nodes, values.reshape(columns, -1)[:, : len(nodes)]
 
     def gain(self, axis: int, frequencies: Vector) -> Vector:
         """The factor by which condensing has multiplied the sums at these angular frequencies."""
