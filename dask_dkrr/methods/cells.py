@@ -169,7 +169,7 @@ def _recipe(job: Job, kernel: RadialKernel, lam: float) -> _Recipe:
     cell_share = shape.rows_per_centre * shape.overlap / survey.size
     tiling = Tiling.of(snapped, _depth(job.sizes, survey.size), cell_share)
     with blas.threads(1):  # waking its threads costs more than this small fit does
-        coarse = coarse_fit(kernel, sample, survey.size) if survey.size > shape.most_rows else None
+        coarse = coarse_fit(kernel, sample) if survey.size > shape.most_rows else None
     return _Recipe(frame, tiling, coarse, shape, survey.weight * lam, job.design.seed)
 
 

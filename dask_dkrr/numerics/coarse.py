@@ -10,17 +10,14 @@ from .centres import nearest, search_tree
 from .kernels import Expansion, RadialKernel
 
 LANDMARKS = 192
-FEWEST_ROWS, MOST_ROWS = 2000, 6000
+ROWS = 6000
 SPACINGS = 4.0  # the least width, in units of the distance between landmarks
 RIDGES = np.logspace(-7, 1, 17)
 
 
-def coarse_fit(kernel: RadialKernel, sample: Block, rows: int) -> Expansion:
-    """A fit on a few landmarks, with the kernel widened to span them, and lam by GCV.
-
-    It takes a small share of the ``rows`` that ``sample`` stands for, as nothing runs beside it.
-    """
-    sample = sample.take(slice(np.clip(rows // 16, FEWEST_ROWS, MOST_ROWS)))
+def coarse_fit(kernel: RadialKernel, sample: Block) -> Expansion:
+    """A fit on a few landmarks, with the kernel widened to span them, and lam by GCV."""
+    sample = sample.take(slice(ROWS))
     sample = sample._replace(w=sample.w / sample.w.sum())
     landmarks = sample.X[: min(LANDMARKS, max(1, sample.size // 8))]
     scaled = np.unique((landmarks - landmarks[0]) / kernel.widths, axis=0)
