@@ -71,17 +71,13 @@ def fit(
     sizes = planning.measure(table, features, unlabeled)
     if request.sigma is not None:
         features.metric(request.sigma)
-    costs = planning.costs(request, sizes, resources)
-    refusals = {name: planning.refusal(cost, resources) for name, cost in costs.items()}
-    if all(refusals.values()):
-        raise next(filter(None, refusals.values()))
-
-    methods = [name for name, refusal in refusals.items() if refusal is None]
+    costs = planning.feasible(request, sizes, resources)
+    methods = list(costs)
     sample_size = max(METHODS[name].sample_rows(sizes, design) for name in methods)
     sample_size = max(sample_size, sample_rows(request, sizes))
 
     with Workspace(request.workdir, resources.memory) as workspace, blas.ceiling(local_threads()):
-        needs = (max(costs[name].scratch_bytes, costs[name].model_bytes) for name in methods)
+        needs = (max(cost.scratch_bytes, cost.model_bytes) for cost in costs.values())
         if workspace.durable or any(map(workspace.spills, needs)):
             workspace.check_shared()
         tables = [(table, sample_size), *([(unlabeled, 0)] if unlabeled else [])]
@@ -98,30 +94,31 @@ def fit(
         Component(group.targets, group.intercept, fit.model, fit.amplitude)
         for group, fit in zip(groups, fits, strict=True)
     )
-    kernel, sigma = request.kernel, request.sigma
-    if isinstance(choice.kernel, RadialKernel):
-        kernel = choice.kernel.name
-        sigma = features.sigma(choice.kernel.widths, choice.taper) if sigma is None else sigma
-    report = _report(table, features, targets, data.survey, fits) | choice.notes
-    report["passes"] += choice.passes
-    report["held_out_rmse"] = {
-        kind: {targets.names[t]: float(rms) for t, rms in zip(lead.targets, errors, strict=True)}
-        for kind, errors in choice.errors.items()
-    }
-    held_out = choice.held_out and choice.held_out.placed(
-        lead.targets, lead.intercept, len(targets.names)
-    )
-    report["seconds"] = time.perf_counter() - started
     predictor = Predictor.of(features, targets, components, request.clip, data.survey)
-    sigma = "auto" if sigma is None else sigma
     noise = np.empty(len(targets.names))
     for group, fit in zip(groups, fits, strict=True):
         noise[list(group.targets)] = np.sqrt(fit.noise)
-    level = float(noise[0]) if targets.single else noise
-    size = data.survey.size
+    report = _report(table, features, targets, data.survey, fits)
+    report = _with_tuning(report, choice, [targets.names[t] for t in lead.targets])
     return Fitted(
-        predictor, choice.method, kernel, sigma, choice.lam, level, size, report, held_out
+        predictor,
+        choice.method,
+        *_kernel_and_sigma(request, features, choice),
+        choice.lam,
+        float(noise[0]) if targets.single else noise,
+        data.survey.size,
+        report | {"seconds": time.perf_counter() - started},
+        choice.held_out and choice.held_out.placed(lead.targets, lead.intercept, len(noise)),
     )
+
+
+def _kernel_and_sigma(request: Request, features: Features, choice: Choice) -> tuple[Any, Any]:
+    """As the user gave them, or else in a form that could be given."""
+    if not isinstance(choice.kernel, RadialKernel):
+        return request.kernel, "auto"
+    if request.sigma is not None:
+        return choice.kernel.name, request.sigma
+    return choice.kernel.name, features.sigma(choice.kernel.widths, choice.taper)
 
 
 def _scan(
@@ -233,3 +230,11 @@ def _report(
         **fits[0].details,
         "warnings": list(dict.fromkeys(str(w) for fit in fits for w in fit.warnings)),
     }
+
+
+def _with_tuning(report: dict[str, Any], choice: Choice, tuned: list[str]) -> dict[str, Any]:
+    errors = {
+        kind: dict(zip(tuned, rms.tolist(), strict=True)) for kind, rms in choice.errors.items()
+    }
+    passes = report["passes"] + choice.passes
+    return report | choice.notes | {"passes": passes, "held_out_rmse": errors}

@@ -113,6 +113,15 @@ def refusal(cost: Cost, resources: Resources) -> ValueError | None:
     return None
 
 
+def feasible(request: Request, sizes: Sizes, resources: Resources) -> dict[str, Cost]:
+    """The costs of the methods that can run. If none can, the first one's refusal is raised."""
+    every = costs(request, sizes, resources)
+    refusals = {name: refusal(cost, resources) for name, cost in every.items()}
+    if all(refusals.values()):
+        raise next(filter(None, refusals.values()))
+    return {name: cost for name, cost in every.items() if refusals[name] is None}
+
+
 def plan(request: Request, table: Table, features: Features, unlabeled: Table | None) -> Plan:
     resources = Resources.detect(request.design.memory)
     sizes, workspace = measure(table, features, unlabeled), Workspace(None, resources.memory)

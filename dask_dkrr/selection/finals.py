@@ -13,7 +13,7 @@ from . import judges
 from .holdout import RECURRENT, Split
 from .judges import gain
 from .panels import Judged, judge
-from .problem import EXACT_ROWS, Problem
+from .problem import EXACT_ROWS, Problem, solvable
 from .proposals import Proposals
 from .scales import informative
 from .trials import Trial, run_trial
@@ -153,8 +153,7 @@ def _trial(problem: Problem, finalist: Finalist, split: Split) -> Trial:
         each = min(job.sizes.unlabeled // problem.partitions, EXACT_ROWS)
         unlabeled = min(partitions * each, MOST_STAND_INS)
     lam = estimate.noise / (problem.size if problem.partitions > 1 else split.training.w.sum())
-    lam = max(lam, fourier.LEAST_LAM) if method == "fourier" else lam
-    trial = run_trial(job, split, method, estimate.kernel, lam, unlabeled)
+    trial = run_trial(job, split, method, estimate.kernel, solvable(lam, method), unlabeled)
     if problem.is_exact:
         return trial.left_one_out(estimate.kernel, estimate.noise, problem.visible)
     return trial

@@ -22,6 +22,10 @@ ROWS_PER_LANDMARK = 4
 LOG_STEP = 1 / 64  # results are rounded, so that the last bits of the input cannot change them
 
 
+def solvable(lam: float, method: str) -> float:
+    return max(lam, fourier.LEAST_LAM) if method == "fourier" else lam
+
+
 def sensible_methods(allowed: Sequence[str], job: Job) -> list[str]:
     """Averaging is biased, so it is taken only for one partition or if nothing else can be."""
     exact = job.data.survey.size <= EXACT_ROWS and job.design.n_basis is None
@@ -123,8 +127,7 @@ class Problem:
         if isinstance(kernel, RadialKernel):
             kernel = RadialKernel(kernel.name, self.own_widths(estimate))
         if lam is None:
-            lam = float(_rounded(estimate.noise)) * self._lam_per_noise
-            lam = max(lam, fourier.LEAST_LAM) if method == "fourier" else lam
+            lam = solvable(float(_rounded(estimate.noise)) * self._lam_per_noise, method)
         return kernel, lam
 
     def grid_points(self, estimate: Estimate) -> int:
