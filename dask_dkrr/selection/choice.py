@@ -129,8 +129,9 @@ def _with_errors(choice: Choice, verdict: Verdict, target_spread: Vector) -> Cho
         return choice
     observed = trial.held["random"].y * target_spread
     residuals = trial.residuals["random"] * target_spread
-    amplitude, noise = calibrate(residuals, trial.variance, trial.noise)
-    held_out = HeldOut(observed, observed - residuals, np.sqrt(trial.variance[:, None] * amplitude))
+    variance = trial.variance()
+    amplitude, noise = calibrate(residuals, variance, trial.noise)
+    held_out = HeldOut(observed, observed - residuals, np.sqrt(variance[:, None] * amplitude))
     trusted = verdict.representative and len(observed) >= FEWEST_CALIBRATION_ROWS
     return replace(
         choice, held_out=held_out, calibration=(amplitude * trial.noise, noise) if trusted else None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -36,11 +37,14 @@ class HeldOut(Record):
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """Residuals on each kind of held-out rows, and the relative variance at the random ones."""
+    """Residuals on each kind of held-out rows, and the relative variance at the random ones.
+
+    The variance is a call, as it can cost more than the fit and only the winner's is needed.
+    """
 
     held: dict[str, Block]
     residuals: dict[str, Matrix]
-    variance: Vector | None
+    variance: Callable[[], Vector] | None
     noise: float
 
     def losses(self, kind: str) -> Vector:
@@ -48,11 +52,10 @@ class Trial:
 
     def left_one_out(self, kernel: Kernel, noise: float, rows: Block) -> "Trial":
         """An exact fit can hold out every row in turn, instead of a few at random."""
-        residuals, variance = leave_one_out(kernel, noise, rows)
+        errors, variance = leave_one_out(kernel, noise, rows)
         variance += noise * (1 - 1 / rows.w)  # that of a row of average weight
-        return Trial(
-            self.held | {"random": rows}, self.residuals | {"random": residuals}, variance, noise
-        )
+        held, residuals = self.held | {"random": rows}, self.residuals | {"random": errors}
+        return Trial(held, residuals, lambda: variance, noise)
 
     def errors(self) -> dict[str, Vector]:
         """The root mean square of each target's residuals."""
@@ -92,7 +95,7 @@ def run_trial(
         for kind, held in split.held.items()
     }
     probes = split.held.get("random")
-    variance = probes and _in_parallel(model.variance, probes.X, kernel, resources)
+    variance = probes and partial(_in_parallel, model.variance, probes.X, kernel, resources)
     return Trial(split.held, residuals, variance, model.noise)
 
 
