@@ -85,13 +85,11 @@ def fit(job: Job, kernel: Kernel, lam: float) -> Fit:
     few = _one_pass_is_cheaper(survey.size, m, job.sizes.targets)
     spread = SampledSpread.of(None, kernel, survey.sample.take(slice(m)), lam, survey.size * lam)
     checked = survey.sample.take(slice(m, m + CALIBRATION_ROWS))
-    spanning = Basis.spanning, kernel, survey.sample.X[:m], 0 if few else NEGLIGIBLE * lam
-    basis, variance = Resources.here().compute(
-        "Factoring",
-        task(job.workspace.once, *spanning),
-        task(replace(spread).variance, checked.X),  # a copy, whose cached factor is then freed
-        lone=m > ONE_THREAD_LANDMARKS,
-    )
+    candidates = kernel, survey.sample.X[:m], 0 if few else NEGLIGIBLE * lam
+    spanning = task(job.workspace.once, Basis.spanning, *candidates)
+    checking = task(replace(spread).variance, checked.X)  # a copy, so that its factor is freed
+    with blas.threads(_blas_threads(m, tasks=2)):
+        basis, variance = Resources.here().compute("Factoring", spanning, checking)
     job = replace(job, workspace=job.workspace.of(basis))
     solved = _Solved(None, 0)
     if not _one_pass_is_cheaper(survey.size, basis.size, survey.sample.y.shape[1]):
@@ -107,6 +105,10 @@ def fit(job: Job, kernel: Kernel, lam: float) -> Fit:
         calibration = calibrate_in_sample(model, kernel, survey.sample, checked, variance, leverage)
     details = {"n_basis": basis.size, "solver": solver}
     return Fit(model, *calibration, solved.passes, solved.jitter, details)
+
+
+def _blas_threads(m: int, tasks: int) -> int:
+    return 1 if m <= ONE_THREAD_LANDMARKS else max(1, local_threads() // tasks)
 
 
 def _sum(parts: list[Any]) -> Any:
@@ -164,8 +166,8 @@ def _precondition(job: Job, basis: Basis, lam: float) -> _Start:
         rough = basis.in_precision(np.float32)
         single = isinstance(basis.kernel, RadialKernel) and _rounding(rough, basis, probes.X) <= lam
     hessian, moment = _sampled_equations(job, rough if single else basis)
-    with blas.threads(1 if basis.size <= ONE_THREAD_LANDMARKS else local_threads()):
-        factor, _ = factor_with_jitter(hessian.copy, lam)
+    with blas.threads(_blas_threads(basis.size, tasks=1)):
+        factor, _ = factor_with_jitter(partial(hessian.astype, float), lam)
     del hessian
     start = solve_factored(factor, moment)
     first = basis.function(start)
@@ -183,9 +185,8 @@ def _sampled_equations(job: Job, basis: Basis) -> tuple[Matrix, Matrix]:
     sample = survey.sample.take(slice(max(wanted, basis.taken.max() + 1)))
     sample = replace(Units.of(survey), weight=sample.w.sum())(sample)
     if device.gpu_holding(basis.factor):
-        return Resources.here().compute("Preconditioning", task(basis.resident_equations, sample))[
-            0
-        ]
+        whole = task(basis.resident_equations, sample)
+        return Resources.here().compute("Preconditioning", whole)[0]
     others = sample.take(np.delete(np.arange(sample.size), basis.taken))
     count = 4 if sample.size >= 6 * basis.size else 2  # not the threads': it changes the rounding
     common = shared(basis)

@@ -104,7 +104,7 @@ class Basis:
             features *= device.beside(features, root.astype(dtype))
             device.solver(hessian).add_outer_products(hessian, features)
             moment += features.T @ device.beside(features, (root * y).astype(dtype))
-        return hessian.astype(float, copy=False), device.fetched(moment)
+        return hessian, device.fetched(moment)
 
     def _substitute(self, columns: Matrix, backward: bool) -> Matrix:
         rows = device.beside(self.factor, np.array(columns.T, order="C"))
