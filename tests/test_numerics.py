@@ -130,7 +130,8 @@ def test_groups_of_any_size_match_the_dense_fit_and_variance(n):
     X, y, w, queries = problem(n)
     kernel, added = RadialKernel("matern32", np.ones(3)), 1e-3 / w
     gram = oracle.kernel_matrix(X, X, "matern32", 1) + np.diag(added)
-    assert_allclose(ridge.solve(kernel, X, y, added), np.linalg.solve(gram, y), 1e-6, 1e-6)
+    exact = np.linalg.solve(gram, y)  # refinement bounds the error's norm, not each entry's share
+    assert np.linalg.norm(ridge.solve(kernel, X, y, added) - exact) <= 1e-7 * np.linalg.norm(exact)
     cell = Patchwork.of(
         kernel, Block(kernel.scale(X, 0), y, w, np.arange(n)), 1e-3, CellShape(500, 1, 1), 0
     )
