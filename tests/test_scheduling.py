@@ -17,6 +17,7 @@ from dask_dkrr import DKRR
 from dask_dkrr.data import bundles, outputs
 from dask_dkrr.data.columns import side_by_side
 from dask_dkrr.data.inputs import open_table
+from dask_dkrr.execution import allocator
 from dask_dkrr.execution.resources import Resources
 from dask_dkrr.execution.tasks import shared, task
 from dask_dkrr.methods import cells
@@ -48,6 +49,14 @@ def test_workers_reuse_the_memory_of_their_blocks(client):
         return counts[-1] - counts[1]
 
     assert max(client.run(faults).values()) < 10
+
+
+def test_a_worker_knows_its_limit_in_a_task(client):
+    limits = {
+        each["memory_limit"] or np.inf for each in client.scheduler_info()["workers"].values()
+    }
+    assert client.submit(allocator._worker_limit).result() in limits
+    assert allocator._worker_limit() == np.inf
 
 
 def test_a_small_lazy_input_is_read_once():
