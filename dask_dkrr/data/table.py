@@ -17,6 +17,8 @@ from .roles import Sign, sign_of
 Chunks = tuple[tuple[int, ...], ...]
 Region = tuple[slice, ...]
 
+MOST_DECODES = 4  # of one chunk, in a pass
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -115,11 +117,14 @@ class Field:
         return [self.array[selection] for selection in selections]
 
     def _splits_chunks(self, chunks: Chunks) -> bool:
-        """Whether reading region by region would decode the same Zarr chunk many times."""
+        """Whether reading region by region would decode the same Zarr chunk many times.
+
+        A few times is better than once in a task of its own, whose results pile up on workers.
+        """
         if not isinstance(self.array, zarr.Array):
             return False
         sizes = zip(self.layout.axes, self.array.chunks, self.array.shape, strict=False)
-        return any(min(size, n) > 2 * max(chunks[axis]) for axis, size, n in sizes)
+        return any(min(size, n) > MOST_DECODES * max(chunks[axis]) for axis, size, n in sizes)
 
 
 @dataclass(frozen=True)
