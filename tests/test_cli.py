@@ -389,8 +389,3 @@ def test_help_imports_nothing_heavy():
             main([*words, "--help"], standalone_mode=False)
         assert not {"numpy", "dask", "duckdb", "pyarrow", "fsspec"} & set(sys.modules)"""
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
-
-
-def test_commands_do_not_wait_for_scikit_learn():
-    code = "import sys, dask_dkrr.cli.actions; assert not {'sklearn', 'duckdb'} & set(sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)

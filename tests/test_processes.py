@@ -1,11 +1,19 @@
 """What a process loads and holds, and how often it waits for the scheduler."""
 
+import math
+import subprocess
+import sys
+
 import numpy as np
 import pytest
+import xarray as xr
 import zarr
 from dask.delayed import Delayed
 
 from dask_dkrr.data.inputs import open_table
+from dask_dkrr.execution.limits import group_limits
+from dask_dkrr.numerics import frequencies
+from dask_dkrr.numerics.kernels import FORMULAS
 
 
 @pytest.mark.parametrize(("block_rows", "own_tasks"), [(400, False), (50, True)])
@@ -16,3 +24,45 @@ def test_only_chunks_of_many_blocks_are_read_by_tasks_of_their_own(block_rows, o
     assert {isinstance(piece, Delayed) for piece in pieces} == {own_tasks}
     read = [piece.compute() if own_tasks else np.asarray(piece) for piece in pieces]
     np.testing.assert_array_equal(np.concatenate(read), values)
+
+
+def test_commands_load_only_the_libraries_that_they_use(tmp_path):
+    x = np.linspace(0, 1, 3000)
+    xr.Dataset({"v": ("x", np.sin(6 * x))}, {"x": x}).to_zarr(tmp_path / "in.zarr")
+    code = """if True:
+        import sys
+        from dask_dkrr.cli import main
+        given = "--method nystrom --n-basis 50 --kernel gaussian --sigma 0.2 --lam 1e-6"
+        main(f"fit in.zarr --target v --out m.zarr {given}".split(), standalone_mode=False)
+        assert "distributed" not in sys.modules  # xarray's lazy writing needs it, a fit does not
+        main("predict m.zarr in.zarr --out out.zarr".split(), standalone_mode=False)
+        print(*sys.modules)"""
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
+    np.testing.assert_allclose(xr.open_zarr(tmp_path / "out.zarr").v, np.sin(6 * x), atol=0.01)
+    unused = {"sklearn", "duckdb", "dask.dataframe", "scipy.optimize", "scipy.stats"}
+    assert unused & set(printed.split()) == set()
+
+
+@pytest.mark.parametrize(
+    ("listing", "files"),
+    [
+        ("0::/job/step", {"job/memory.max": "500\n", "job/step/memory.max": "max\n"}),
+        ("0::/", {"memory.max": "900\n", "memory.high": "500\n"}),
+        ("5:cpu:/job\n4:memory:/job", {"memory/job/memory.limit_in_bytes": "500\n"}),
+        ("4:memory:/on/the/host", {"memory/memory.limit_in_bytes": "500\n"}),
+    ],
+)
+def test_the_memory_limit_of_a_job_or_container_is_found(tmp_path, listing, files):
+    assert not list(group_limits(tmp_path))
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in (files | {"proc/self/cgroup": listing}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert min(group_limits(tmp_path)) == 500
+
+
+@pytest.mark.parametrize("name", ["matern12", "matern32", "matern52"])
+def test_a_matern_kernel_has_died_down_at_its_reach(name):
+    nu, a, b = FORMULAS[name]
+    s = math.sqrt(2 * nu) * frequencies.reach(FORMULAS[name], 1e-6)
+    assert (1 + a * s + b * s * s) * math.exp(-s) == pytest.approx(frequencies.MATERN_WRAP, 1e-12)

@@ -34,7 +34,7 @@ def on_cluster(command: Command) -> Command:
 
     @functools.wraps(command)
     def placed(**arguments: Any) -> Any:
-        from ..execution.clusters import connect
+        from ..execution.clusters import connect, unconnected
         from ..storage.resuming import resumable
 
         where = {name: arguments.pop(name) for name in OPTIONS}
@@ -45,8 +45,7 @@ def on_cluster(command: Command) -> Command:
                 settings["workdir"] = stack.enter_context(_default_workdir())
             workdir = arguments.pop("workdir", None) or settings.get("workdir")
             stack.enter_context(_log_lines(0 if remote else QUIET_SECONDS))
-            if remote:
-                stack.enter_context(connect(**where))
+            stack.enter_context(connect(**where) if remote else unconnected())
             if workdir:
                 stack.enter_context(resumable(workdir, arguments.get("out", "")))
             return command(**arguments)

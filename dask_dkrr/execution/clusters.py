@@ -6,7 +6,7 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 import dask
@@ -14,7 +14,7 @@ from dask.utils import parse_timedelta
 
 from . import remote
 from .logs import logger, repeating
-from .resources import local_memory, local_threads
+from .resources import THREADS, local_memory, local_threads
 
 LOOPBACK = "127.0.0.1"
 # A terminal sends it to the workers too, and each would print a traceback. The client stops them.
@@ -62,6 +62,11 @@ def connect(
             client = stack.enter_context(Client(stack.enter_context(_local(workers))))
         logger.info("The scheduler is at %s", client.scheduler.address)
         yield client
+
+
+def unconnected() -> AbstractContextManager[Any]:
+    """Run on threads, unless Dask is set to do otherwise, without looking for a cluster."""
+    return dask.config.set(scheduler=dask.config.get("scheduler", None) or THREADS)
 
 
 def patience(wait: str | float | None) -> dict[str, Any]:

@@ -2,21 +2,24 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
 import dask
 import dask.system
+import dask.threaded
 from dask.base import get_scheduler
 
 from . import blas, logs, progress, remote
+from .limits import memory_limit
 from .tasks import flattened
 
 IDLE_PROCESS_BYTES = 420_000_000  # Python, the libraries and the compiler
 USABLE_SHARE = 0.8  # a Dask worker pauses beyond this share of its limit
 MOST_PIECES = 2**13  # that work is cut into only to keep threads busy
+THREADS = dask.threaded.get  # given by name, or not at all, Dask would import distributed
 
 
 def current_client() -> Any:
@@ -33,7 +36,7 @@ class Resources:
     threads: int
     memory: int
     remote: bool = False
-    scheduler: str | None = None  # instead of the user's
+    scheduler: Callable[..., Any] | None = None  # instead of the user's
     planned_slots: int = 0  # for which work is cut up, if not those that there are now
     fewest_tasks: int = 1
 
@@ -54,7 +57,7 @@ class Resources:
     @classmethod
     def here(cls) -> "Resources":
         """The threads of this process, for small work on rows that it already holds."""
-        return cls(1, local_threads(), 2**60, scheduler="threads")
+        return cls(1, local_threads(), 2**60, scheduler=THREADS)
 
     @property
     def slots(self) -> int:
@@ -117,10 +120,8 @@ def local_threads() -> int:
 
 
 def local_memory() -> int:
-    from distributed.system import MEMORY_LIMIT  # slow to import, and predicting never needs it
-
     megabytes = _slurm("MEM_PER_NODE") or _slurm("MEM_PER_CPU") * _slurm("CPUS_ON_NODE")
-    return min(MEMORY_LIMIT, megabytes * 2**20 or MEMORY_LIMIT)
+    return min(memory_limit(), megabytes * 2**20 or memory_limit())
 
 
 def _slurm(name: str) -> int:

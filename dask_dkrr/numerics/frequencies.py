@@ -8,7 +8,6 @@ from typing import Any
 import finufft
 import numpy as np
 from scipy import special
-from scipy.optimize import brentq
 
 from . import lattice
 from .arrays import Block, Indices, Matrix, Vector
@@ -32,7 +31,9 @@ def reach(formula: Formula, lam: float) -> float:
     if math.isinf(formula.smoothness):
         return math.sqrt(-math.log(_gaussian_tolerance(lam)))
     _, a, b = formula
-    s = brentq(lambda s: (1 + a * s + b * s * s) * math.exp(-s) - MATERN_WRAP, 0, 100)
+    s = 0.0
+    for _ in range(30):  # each step cuts the error of (1 + a s + b s²) exp(-s) = wrap sevenfold
+        s = math.log((1 + a * s + b * s * s) / MATERN_WRAP)
     return s / math.sqrt(2 * formula.smoothness)
 
 

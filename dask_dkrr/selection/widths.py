@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize
+import scipy  # which loads its parts on first use
 
 from ..numerics.arrays import Block, Indices, Matrix, Vector
 from ..numerics.kernels import RadialKernel
@@ -76,7 +76,7 @@ class Likelihood:
         if free.any() and steps:
             options = {"maxfun": steps, "maxiter": steps, "ftol": 0, "gtol": 1 / rows, "maxcor": 30}
             initial = np.zeros(free.sum())
-            minimize(
+            scipy.optimize.minimize(
                 objective,
                 initial,
                 jac=True,

@@ -9,6 +9,7 @@ import pyarrow as pa
 import xarray as xr
 
 from ...execution import progress
+from ...execution.resources import THREADS
 from ..tabular import require_names
 from .arrays import Arrays
 from .formats import format_of
@@ -97,5 +98,5 @@ def _write_rows(batches: Iterator[pa.Table], out: str, source: Source, label: st
     with tempfile.TemporaryDirectory() as folder:
         write_parquet(map(watched, batches), f"{folder}/rows.parquet")
         data = Parquet(f"{folder}/rows.parquet").exact_copy(gappy)
-        with dask.config.set(scheduler="threads"):  # only this process sees the folder
+        with dask.config.set(scheduler=THREADS):  # only this process sees the folder
             write_arrays(data, out, "Writing")
