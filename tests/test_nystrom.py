@@ -7,6 +7,9 @@ import pytest
 from dask_dkrr import DKRR, load
 from dask_dkrr.execution.resources import Resources
 from dask_dkrr.methods import nystrom
+from dask_dkrr.numerics.kernels import RadialKernel
+from dask_dkrr.numerics.ridge import rough_factor, solve_factored
+from dask_dkrr.numerics.spread import SampledSpread
 
 
 def problem(n, d=4, targets=()):
@@ -109,3 +112,24 @@ def test_too_many_landmarks_for_memory_are_refused(no_compute):
     X = da.zeros((10**9, 3))
     with no_compute(), pytest.raises(MemoryError, match=r"50,000 landmarks.*n_basis="):
         estimator(n_basis=50_000, memory="2GB").fit(X, X[:, 0])
+
+
+@pytest.mark.parametrize("kernel", oracle.KERNELS)
+@pytest.mark.parametrize("ridge", [1e-9, 4e-5, 1e-2])
+def test_the_variance_that_calibrates_is_close_to_the_dense_one(kernel, ridge):
+    X, _, queries, _ = problem(1500)
+    spread = SampledSpread(None, RadialKernel(kernel, np.full(4, 2.0)), X, np.full(1500, ridge), 0)
+    gram, cross = (oracle.kernel_matrix(X, A, kernel, 2.0) for A in (X, queries))
+    expected = 1 - np.sum(cross * np.linalg.solve(gram + ridge * np.eye(1500), cross), axis=0)
+    noise = 4 * ridge
+    ratios = (spread.rough_variance(queries) + noise) / (expected + noise)
+    np.testing.assert_allclose(ratios, 1, atol=0.02)
+
+
+@pytest.mark.parametrize(("smallest", "dtype"), [(1e-3, np.float32), (1e-11, np.float64)])
+def test_a_rough_factor_is_as_precise_as_it_must_be(smallest, dtype):
+    rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(100, 100)))[0]
+    matrix = rotation * np.geomspace(1, smallest, 100) @ rotation.T
+    factor = rough_factor(matrix.astype, 0.0)
+    assert factor.dtype == dtype
+    np.testing.assert_allclose(solve_factored(factor, matrix), np.eye(100), atol=1e-3)

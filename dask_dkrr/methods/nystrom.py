@@ -1,5 +1,6 @@
 """The best fit on shared landmarks, by preconditioned conjugate gradients over streamed blocks."""
 
+import itertools
 import math
 from dataclasses import replace
 from functools import partial
@@ -12,11 +13,11 @@ from ..execution import blas
 from ..execution.resources import Resources, local_threads
 from ..execution.tasks import shared, task, tree_reduce
 from ..numerics import device
-from ..numerics.arrays import Block, Matrix, Vector
+from ..numerics.arrays import Block, Matrix, Vector, even_bounds
 from ..numerics.basis import BATCH_ROWS, Basis, solve_normal_equations
 from ..numerics.cg import conjugate_gradients
 from ..numerics.kernels import Expansion, Kernel, RadialKernel
-from ..numerics.ridge import factor_with_jitter, solve_factored
+from ..numerics.ridge import factor_with_jitter, rough_factor, solve_factored
 from ..numerics.spread import CALIBRATION_ROWS, SampledSpread, calibrate_in_sample
 from .interface import Cost, Design, Fit, Job, Sizes, Units
 
@@ -87,7 +88,7 @@ def fit(job: Job, kernel: Kernel, lam: float) -> Fit:
     checked = survey.sample.take(slice(m, m + CALIBRATION_ROWS))
     candidates = kernel, survey.sample.X[:m], 0 if few else NEGLIGIBLE * lam
     spanning = task(job.workspace.once, Basis.spanning, *candidates)
-    checking = task(replace(spread).variance, checked.X)  # a copy, so that its factor is freed
+    checking = task(spread.rough_variance, checked.X)
     with blas.threads(_blas_threads(m, tasks=2)):
         basis, variance = Resources.here().compute("Factoring", spanning, checking)
     job = replace(job, workspace=job.workspace.of(basis))
@@ -167,7 +168,10 @@ def _precondition(job: Job, basis: Basis, lam: float) -> _Start:
         single = isinstance(basis.kernel, RadialKernel) and _rounding(rough, basis, probes.X) <= lam
     hessian, moment = _sampled_equations(job, rough if single else basis)
     with blas.threads(_blas_threads(basis.size, tasks=1)):
-        factor, _ = factor_with_jitter(partial(hessian.astype, float), lam)
+        if single and not device.gpu_holding(hessian):
+            factor = rough_factor(hessian.astype, lam)
+        else:
+            factor, _ = factor_with_jitter(partial(hessian.astype, float), lam)
     del hessian
     start = solve_factored(factor, moment)
     first = basis.function(start)
@@ -189,9 +193,11 @@ def _sampled_equations(job: Job, basis: Basis) -> tuple[Matrix, Matrix]:
         return Resources.here().compute("Preconditioning", whole)[0]
     others = sample.take(np.delete(np.arange(sample.size), basis.taken))
     count = 4 if sample.size >= 6 * basis.size else 2  # not the threads': it changes the rounding
-    common = shared(basis)
-    sums = [task(_normal_equations, part, common) for part in others.split(count)]
-    sums.append(task(Basis.own_equations, common, sample))
+    common, own = shared(basis), basis.size // 3  # the landmarks take as long as so many others
+    bounds = (even_bounds(others.size + own, count) - own).clip(0)
+    first, *rest = (others.take(slice(*pair)) for pair in itertools.pairwise(bounds))
+    sums = [task(Basis.own_equations, common, sample, first)]
+    sums += [task(_normal_equations, part, common) for part in rest]
     return job.resources.compute("Preconditioning", task(_sum, sums))[0]
 
 

@@ -67,14 +67,14 @@ class Basis:
         """The same, with the matrix left on the device that summed it, to be factored there."""
         return self._placed(block.size)._sums(block)
 
-    def own_equations(self, candidates: Block) -> tuple[Matrix, Matrix]:
-        """Those of the rows that became landmarks. They are cheap, as their features are ``U``."""
+    def own_equations(self, candidates: Block, more: Block) -> tuple[Matrix, Matrix]:
+        """Those of ``more`` and of the rows that became landmarks, whose features are ``U``."""
         _, y, w, _ = candidates.take(self.taken)
         root = np.sqrt(w).astype(self.factor.dtype)
         hessian = self.factor * root
         moment = hessian @ (root[:, None] * y).astype(root.dtype)
         lapack.multiply_by_transpose(hessian)
-        return hessian, moment.astype(float)
+        return self._added(hessian, moment.astype(float), more)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"factor": device.fetched(self.factor)}
@@ -91,12 +91,13 @@ class Basis:
         return values
 
     def _sums(self, block: Block) -> tuple[Matrix, Matrix]:
-        dtype, step = (
-            self.factor.dtype,
-            GPU_BATCH_ROWS if device.gpu_holding(self.factor) else BATCH_ROWS,
-        )
-        hessian = np.zeros((self.size, self.size), dtype, like=self.factor)
+        hessian = np.zeros((self.size, self.size), self.factor.dtype, like=self.factor)
         moment = np.zeros((self.size, block.y.shape[1]), like=self.factor)
+        return self._added(hessian, moment, block)
+
+    def _added(self, hessian: Matrix, moment: Matrix, block: Block) -> tuple[Matrix, Matrix]:
+        dtype = self.factor.dtype
+        step = GPU_BATCH_ROWS if device.gpu_holding(self.factor) else BATCH_ROWS
         for start in range(0, block.size, step):
             X, y, w, _ = block.take(slice(start, start + step))
             root = np.sqrt(w)[:, None]

@@ -77,18 +77,19 @@ def fill(out: Matrix, rows: Matrix, centres: Matrix, profile: Profile, upper: Fl
     n, d = rows.shape
     single, step = out.itemsize == 4, lanes.width(out)
     rounding, safe_norm = (8 * 2.0**-23, 32) if single else (8 * 2.0**-52, 1024)
-    most = MOST_HALVINGS[0 if single else 1]
+    most, doubled = MOST_HALVINGS[0 if single else 1], np.empty((ROWS, d), out.dtype)
     for i in range(0, n, ROWS):
         norms = lanes.zeros(out)
         for k in range(d):
             norms = norms + down(rows, i, k) * down(rows, i, k)
+            for r in range(ROWS):
+                doubled[r, k] = 2 * rows[min(i + r, n - 1), k]
         by_gemm = d >= GEMM_FEATURES and lanes.total(norms) < safe_norm * ROWS * step
         for j in range(i - i % step if upper else 0, centres.shape[1], step):
             if by_gemm:
-                s = across(centres, d, j) * 0.5 + norms * 0.5
+                s = across(centres, d, j) + norms
                 for k in range(d):
-                    s = s - across(centres, k, j) * down(rows, i, k)
-                s = s + s
+                    s = s - across(centres, k, j) * down(doubled, 0, k)
                 if root:
                     s = lanes.zero_below(s, norms * rounding)
             else:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from . import device, lapack, loops
 from .arrays import Indices, Matrix, Vector
@@ -33,10 +34,20 @@ def factor_with_jitter(make: Callable[[], Matrix], ridge: Vector | float) -> tup
     )
 
 
+def rough_factor(make: Callable[[DTypeLike], Matrix], ridge: Vector | float) -> Matrix:
+    """The factor of ``make(dtype) + diag(ridge)`` on the CPU, in single precision if that works."""
+    matrix = make(np.float32)
+    matrix[np.diag_indices(len(matrix))] += ridge
+    if lapack.cholesky(matrix):
+        return matrix
+    del matrix
+    return factor_with_jitter(lambda: make(np.float64), ridge)[0]
+
+
 def solve_factored(factor: Matrix, y: Matrix) -> Matrix:
-    rows = device.beside(factor, np.array(y.T, order="C"))
+    rows = device.beside(factor, np.array(y.T, factor.dtype, order="C"))
     device.solver(factor).cholesky_solve(factor, rows)
-    return device.fetched(rows).T
+    return device.fetched(rows).T.astype(float, copy=False)
 
 
 def solve_groups(

@@ -4,21 +4,22 @@ Variances here are relative to the process's amplitude, which is estimated apart
 the noise of an observation of average weight is then ``n lam``.
 """
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from . import device
 from .arrays import Block, Matrix, Vector
-from .kernels import Kernel, matrix_on
+from .kernels import Kernel, RadialKernel, matrix_on
 from .record import Record
-from .ridge import factor_kernel, solve
+from .ridge import factor_kernel, rough_factor, solve
 
 BATCH_ROWS = 1024
 AMPLITUDE_ROWS = 400
 CALIBRATION_ROWS = 1000
+ROUGH_RIDGE = 3e-5  # beside which single precision moves a variance by about a percent
 
 
 def unexplained(kernel: Kernel, centres: Matrix, factor: Matrix, X: Matrix) -> Vector:
@@ -26,7 +27,7 @@ def unexplained(kernel: Kernel, centres: Matrix, factor: Matrix, X: Matrix) -> V
     out = kernel.diagonal(X)
     for start in range(0, len(X), BATCH_ROWS):
         rows = slice(start, start + BATCH_ROWS)
-        whitened = matrix_on(device.gpu_holding(factor), kernel, X[rows], centres)
+        whitened = matrix_on(device.gpu_holding(factor), kernel, X[rows], centres, factor.dtype)
         device.solver(factor).substitute(factor, whitened, False)
         out[rows] -= device.fetched(np.einsum("ij,ij->i", whitened, whitened))
     return np.maximum(out, 0)
@@ -84,6 +85,14 @@ class SampledSpread(Record):
         factor = (
             factor_kernel(self.kernel, self.centres, self.ridge, gpu)[0] if gpu else self._factor
         )
+        return unexplained(self.kernel, self.centres, factor, X) + self.noise
+
+    def rough_variance(self, X: Matrix) -> Vector:
+        """Nearly the same, in single precision where that is safe, and with no factor kept."""
+        safe = isinstance(self.kernel, RadialKernel) and self.ridge.min() >= ROUGH_RIDGE
+        if not (safe and len(X)) or device.gpu_for(len(self.centres) ** 2):
+            return replace(self).variance(X)
+        factor = rough_factor(partial(self.kernel.matrix, self.centres, self.centres), self.ridge)
         return unexplained(self.kernel, self.centres, factor, X) + self.noise
 
     @cached_property
