@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from . import planning
+from .data.placeholders import refuse_placeholders
 from .data.scans import Scan
 from .data.schema import Features, Targets
 from .data.survey import Survey, survey
@@ -140,7 +141,7 @@ def _scan(
         scans.append(
             Scan.of(table, features, whole_chunks, sampling, workspace.of(number), resources)
         )
-    _require_rows(scans[0].survey, targets)
+    _check_targets(scans[0].survey, targets)
 
     identity = [replace(request, workdir=None), features, [size for _, size in tables]]
     kernel = request.kernel if callable(request.kernel) else None
@@ -199,9 +200,10 @@ def _fit(job: Job, choice: Choice, tuned_on: bool) -> Fit:
     return fit
 
 
-def _require_rows(found: Survey, targets: Targets) -> None:
-    for name, size in zip(targets.names, found.moments.size, strict=True):
-        if not size:
+def _check_targets(found: Survey, targets: Targets) -> None:
+    for t, name in enumerate(targets.names):
+        refuse_placeholders(name, found.target_range[:, t], found.sample.y[:, t])
+        if not found.moments.size[t]:
             raise ValueError(
                 f"There is no usable row for {name!r}: each has NaN in a feature or in the target, "
                 "or zero weight. Drop features that are mostly NaN, and check the weights."

@@ -14,12 +14,14 @@ from .census import Census, take_census
 from .columns import numbers, text_of
 from .encodings import (
     LATITUDE_LIMIT,
+    LONGITUDE_LIMIT,
     CategoryFeature,
     DateFeature,
     Encoding,
     NumberFeature,
     SphereFeature,
 )
+from .placeholders import is_placeholder
 from .roles import LATITUDE, LONGITUDE, TIME, holders, listed
 from .schema import Features
 from .table import Table
@@ -27,7 +29,6 @@ from .tabular import require_names
 
 MOST_LEVELS = 100
 FEW_LEVELS = 8  # so few are no identifiers, as long as one of them repeats
-LONGITUDE_LIMIT = 720
 
 # Numbers as people write them ("1,5", "<0.1", "12 %"), which takes in most spellings of dates.
 _NUMBER_LIKE = re.compile(r"[<>~$€£\s]*[-+−]?[.,]?\d[-\d.,:/'\s]*([eE][-+]?\d+|%|[AP]M)?\s*")
@@ -137,7 +138,10 @@ def _refuse_conflicts(pair: tuple[str, ...], periods: Mapping[str, Any], as_give
 
 def _in_degrees(census: Census | None, sign: Any) -> bool:
     limit = LATITUDE_LIMIT if sign.role == LATITUDE else LONGITUDE_LIMIT
-    return census is None or (_are_numbers(census) and not (abs(_numbers(census)) > limit).any())
+    if census is None or not _are_numbers(census):
+        return census is None
+    values = _numbers(census)
+    return bool(is_placeholder(values[abs(values) > limit]).all())  # the sphere will refuse those
 
 
 def _numbers(census: Census) -> Any:

@@ -13,8 +13,10 @@ from ..numerics.record import Record
 from . import dates
 from .circles import on_circle
 from .columns import finite_numbers, is_blank, numbers, text_of
+from .placeholders import is_placeholder
 
 EARTH_RADIUS = 6371.0088  # the mean radius, in km
+LONGITUDE_LIMIT = 720
 LATITUDE_LIMIT = 90.01  # grids that add up their steps overshoot the pole a little
 UNSEEN = -1.0  # the coordinates of a level that no row of the fit had
 
@@ -77,6 +79,12 @@ class SphereFeature(Encoding):
                 f"Latitude {self.names[1]!r} holds {latitude[beyond].flat[0]:g}, beyond ±90°. "
                 "Check that longitude and latitude are not swapped, and that missing values are "
                 "NaN; or fit with sphere=None."
+            )
+        far = longitude[np.abs(longitude) > LONGITUDE_LIMIT]  # as on a track around the world
+        if len(far) and len(marks := far[is_placeholder(far)]):
+            raise ValueError(
+                f"Longitude {self.names[0]!r} holds {marks[0]:g}, which usually marks a missing "
+                "value. Replace it with NaN; or, if it is real, take longitudes modulo 360."
             )
         east, north = on_circle(longitude, 360.0, 1.0)
         radius, height = on_circle(latitude, 360.0, EARTH_RADIUS)

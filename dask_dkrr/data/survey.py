@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from ..execution.tasks import Reduction, tree_reduce
-from ..numerics.arrays import Block, Indices, Vector, concatenate
+from ..numerics.arrays import Block, Indices, Matrix, Vector, concatenate
 from ..numerics.hashing import Purpose, position_keys, salt
 from ..numerics.moments import Moments, extremes
 from ..numerics.seals import Seal
@@ -28,6 +28,7 @@ class Survey:
     gaps: Indices  # for each target, a fingerprint of the rows that lack it
     low: Vector
     high: Vector
+    target_range: Matrix  # the least of each target, and below that the greatest
     sample: Block  # in random order, so that every prefix is a uniform sample too
     footprints: tuple[Footprint | None, ...] = ()  # for each target
     seals: tuple[Seal, ...] = ()  # for each block, if asked for
@@ -70,7 +71,7 @@ def _survey(
     for target in np.flatnonzero(missing.any(axis=0)) if missing.any() else ():
         gaps[target] = position_keys(block.position[missing[:, target]], sampling[1]).sum()
     moments, (sample, limit) = Moments.of(block.y, block.w), _lowest(block, *sampling)
-    bounds = extremes(block.X)
+    bounds, span = extremes(block.X), np.array(extremes(block.y))
     footprints: dict[int, Footprint | None] = {}  # targets with the same gaps share one
     for gap, lacking in zip(gaps.tolist(), missing.T, strict=True):
         if place and gap not in footprints:
@@ -78,7 +79,7 @@ def _survey(
             footprints[gap] = place.footprint(*rows)
     each = tuple(footprints.get(gap) for gap in gaps.tolist())
     seals = (seal(block),) if seal else ()
-    return Survey(np.array([block.size]), moments, gaps, *bounds, sample, each, seals, limit)
+    return Survey(np.array([block.size]), moments, gaps, *bounds, span, sample, each, seals, limit)
 
 
 def _combine(sampling: tuple[int, np.uint64], surveys: list[Survey]) -> Survey:
@@ -87,12 +88,14 @@ def _combine(sampling: tuple[int, np.uint64], surveys: list[Survey]) -> Survey:
     keys = position_keys(sample.position, sampling[1])
     by_target = list(zip(*(each.footprints for each in surveys), strict=True))
     footprints = {parts: Footprint.merged(parts) for parts in set(by_target)}
+    least, greatest = np.stack([each.target_range for each in surveys], axis=1)
     return Survey(
         np.concatenate([each.counts for each in surveys]),
         Moments.pooled([each.moments for each in surveys]),
         np.array([each.gaps for each in surveys]).sum(axis=0),
         np.min([each.low for each in surveys], axis=0),
         np.max([each.high for each in surveys], axis=0),
+        np.array([least.min(axis=0), greatest.max(axis=0)]),
         sample.take(np.argsort(keys)[: np.count_nonzero(keys <= limit)]),
         tuple(footprints[parts] for parts in by_target),
         tuple(seal for each in surveys for seal in each.seals),

@@ -8,6 +8,7 @@ import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ...placeholders import PLACEHOLDERS
 from ..source import Reading
 
 MISSING = ("", "na", "n/a", "n.a.", "nan", "null", "<na>", "nat", "#n/a", "#na")
@@ -15,7 +16,7 @@ NO_NUMBER = ("none", "missing", "nd", "-", "--", "–", "—", "?", ".")
 SPREADSHEET_ERRORS = ("#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!")
 NETCDF_FILLS = ("9.96921e+36", "9.96921e36", "9.969209968386869e+36")
 NO_VALUE = (*MISSING, *NO_NUMBER, *SPREADSHEET_ERRORS, *NETCDF_FILLS)
-SENTINELS = (-99.99, -999, -999.9, -999.99, -9999, -9999.9, -99999, 1e20, -1e34, 1e35)
+SENTINELS = tuple(value for value in PLACEHOLDERS if value != -99.9)  # a common longitude
 
 GROUPING = " \xa0\u202f'’"
 WHOLE = r"[+-]?\d+"

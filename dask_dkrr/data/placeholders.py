@@ -1,0 +1,31 @@
+"""Numbers that files use to mark missing values, such as -9999."""
+
+from typing import Any
+
+import numpy as np
+
+from ..numerics.arrays import Indices, Vector
+
+PLACEHOLDERS = (
+    *(-99.9, -99.99, -999, -999.9, -999.99, -9999, -9999.9, -99999, -999999),
+    *(999.9, 9999.9, -32767, -32768, 1e20, -1e30, -1e34, 1e35, 9.96921e36),
+)
+FEWEST_OTHERS = 20  # values, by which to tell that one stands apart
+
+
+def is_placeholder(values: Any) -> Indices:
+    """Whether each value is one, to single precision."""
+    return np.isclose(np.asarray(values)[..., None], PLACEHOLDERS, rtol=2e-7, atol=0).any(axis=-1)
+
+
+def refuse_placeholders(name: str, extremes: Vector, sample: Vector) -> None:
+    """Refuse a target whose extreme is a placeholder, unless its other values lead up to that."""
+    for value in extremes[is_placeholder(extremes)]:
+        others = sample[~(is_placeholder(sample) | np.isnan(sample))]
+        if len(others) >= FEWEST_OTHERS and np.abs(others - value).min() > others.std():
+            raise ValueError(
+                f"Target {name!r} holds {value:g}, far from its other values (about "
+                f"{others.min():.4g} to {others.max():.4g}). That usually marks a missing value, "
+                f"and would spoil the fit. Replace it with NaN, or add --missing={value:g} for a "
+                "CSV file. If it is a real value, add a constant to the target."
+            )
