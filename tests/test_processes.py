@@ -1,17 +1,21 @@
 """What a process loads and holds, and how often it waits for the scheduler."""
 
+import gc
 import math
 import subprocess
 import sys
 
+import dask
 import numpy as np
 import pytest
 import xarray as xr
 import zarr
 from dask.delayed import Delayed
 
+from dask_dkrr import connect
 from dask_dkrr.data.inputs import open_table
 from dask_dkrr.execution.limits import group_limits
+from dask_dkrr.execution.tasks import copied, flattened, task
 from dask_dkrr.numerics import frequencies
 from dask_dkrr.numerics.kernels import FORMULAS
 
@@ -66,3 +70,19 @@ def test_a_matern_kernel_has_died_down_at_its_reach(name):
     nu, a, b = FORMULAS[name]
     s = math.sqrt(2 * nu) * frequencies.reach(FORMULAS[name], 1e-6)
     assert (1 + a * s + b * s * s) * math.exp(-s) == pytest.approx(frequencies.MATERN_WRAP, 1e-12)
+
+
+def test_workers_that_connect_starts_are_ready_for_tasks():
+    def state():
+        return "dask_dkrr.fitting" in sys.modules, gc.get_freeze_count() > 0, gc.isenabled()
+
+    with connect(1) as client:
+        assert client.submit(state).result() == (True, True, True)
+
+
+@pytest.mark.parametrize(("count", "extra_tasks"), [(4, 0), (500, 1)])
+def test_a_small_value_is_shared_only_among_many_tasks(count, extra_tasks):
+    value = copied(np.arange(3), count)
+    work = flattened([task(np.add, value, number) for number in range(count)])
+    assert len(work[0].dask) == count + extra_tasks
+    np.testing.assert_array_equal(dask.compute(*work), np.arange(count)[:, None] + np.arange(3))

@@ -19,6 +19,8 @@ from .resources import THREADS, local_memory, local_threads
 LOOPBACK = "127.0.0.1"
 # A terminal sends it to the workers too, and each would print a traceback. The client stops them.
 IGNORE_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
+# What tasks need. Searching it for garbage would slow the import, and then stall tasks at random.
+LOAD_LIBRARY = "import gc; gc.disable(); import dask_dkrr.fitting; gc.freeze(); gc.enable()"
 QUEUES = {"slurm": "SLURMCluster", "pbs": "PBSCluster", "sge": "SGECluster", "lsf": "LSFCluster"}
 
 
@@ -59,7 +61,8 @@ def connect(
             client = stack.enter_context(Client(queue))
             stack.enter_context(repeating(_Jobs(queue, workers or 1).replace_lost, 1.0))
         else:
-            client = stack.enter_context(Client(stack.enter_context(_local(workers))))
+            local = stack.enter_context(_local(workers))
+            client = stack.enter_context(Client(local, direct_to_workers=True))
         logger.info("The scheduler is at %s", client.scheduler.address)
         yield client
 
@@ -112,7 +115,7 @@ def _local(workers: int | None) -> Any:
         dashboard_address=f"{LOOPBACK}:0",
         scheduler_kwargs={"dashboard": False},
         worker_dashboard_address=None,
-        preload=[IGNORE_CTRL_C, *dask.config.get("distributed.worker.preload")],
+        preload=[IGNORE_CTRL_C, LOAD_LIBRARY, *dask.config.get("distributed.worker.preload")],
     )
 
 

@@ -13,6 +13,7 @@ from ..numerics import device
 
 FAN_IN = 8
 SHARED = "shared"
+MOST_COPIES = 64
 
 
 def task(function: Callable[..., Any], *arguments: Any, name: str = "") -> Delayed:
@@ -53,6 +54,15 @@ def unique_key(name: str) -> str:
 def shared(value: Any) -> Delayed:
     """Put a large value in the graph once, however many tasks use it."""
     return task(identity, value, name=SHARED)
+
+
+def copied(value: Any, tasks: int) -> Any:
+    """A small value for this many tasks: a copy for each, unless they are many.
+
+    The worker that has a shared value attracts tasks whose rows are elsewhere, which unbalances a
+    short pass.
+    """
+    return value if tasks <= MOST_COPIES else shared(value)
 
 
 def identity(value: Any) -> Any:
