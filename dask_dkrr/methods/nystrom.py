@@ -11,7 +11,7 @@ import numpy as np
 from ..data.rows import BLOCK_BYTES, BLOCK_COPIES, Rows, block_bytes
 from ..execution import blas
 from ..execution.resources import Resources, local_threads
-from ..execution.tasks import shared, task, tree_reduce
+from ..execution.tasks import copied, shared, task, tree_reduce
 from ..numerics import device
 from ..numerics.arrays import Block, Matrix, Vector, even_bounds
 from ..numerics.basis import BATCH_ROWS, Basis, solve_normal_equations
@@ -26,7 +26,6 @@ MATRICES = 4  # of landmarks by landmarks, held at once
 TOLERANCE = 1e-3  # on the error of the fitted values, as a share of the target's spread
 RESIDUAL_TOLERANCE = 2e-2  # and as a share of the residuals' spread
 PROBES = 256
-FEW_BLOCKS = 64
 ONE_THREAD_LANDMARKS = 2500  # up to here, BLAS threads gain less than their spinning then costs
 USUAL_PASSES, MOST_PASSES = 7, 40
 NEGLIGIBLE = 0.1  # of lam: what is left of a landmark below this, the penalty suppresses anyway
@@ -219,10 +218,8 @@ def _gradient(
     job: Job, rows: Rows, basis: Basis, lam: float, dtype: type, weights: Matrix, with_targets: bool
 ) -> Matrix:
     """One pass, for ``Φᵀ diag(w) (Φ weights - y) + lam weights``."""
-    function = basis.function(weights)
-    # The worker that has a shared value attracts tasks, which unbalances a short pass.
-    common = function if len(rows.sources) <= FEW_BLOCKS else shared(function)
-    products = rows.map(_block_gradient, common, dtype, with_targets)
+    function = copied(basis.function(weights), len(rows.sources))
+    products = rows.map(_block_gradient, function, dtype, with_targets)
     workspace = job.workspace.of(weights, with_targets, dtype)
     total = workspace.reduce("Refining", tree_reduce(_sum, products), job.resources)
     return basis.whiten(total) + lam * weights
