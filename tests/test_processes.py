@@ -6,11 +6,14 @@ import subprocess
 import sys
 
 import dask
+import failures
 import numpy as np
 import pytest
 import xarray as xr
 import zarr
 from dask.delayed import Delayed
+from dask.utils import key_split
+from distributed import get_task_stream
 
 from dask_dkrr import connect
 from dask_dkrr.data.inputs import open_table
@@ -18,6 +21,7 @@ from dask_dkrr.execution.limits import group_limits
 from dask_dkrr.execution.tasks import copied, flattened, task
 from dask_dkrr.numerics import frequencies
 from dask_dkrr.numerics.kernels import FORMULAS
+from dask_dkrr.storage import workspace
 
 
 @pytest.mark.parametrize(("block_rows", "own_tasks"), [(400, False), (50, True)])
@@ -86,3 +90,12 @@ def test_a_small_value_is_shared_only_among_many_tasks(count, extra_tasks):
     work = flattened([task(np.add, value, number) for number in range(count)])
     assert len(work[0].dask) == count + extra_tasks
     np.testing.assert_array_equal(dask.compute(*work), np.arange(count)[:, None] + np.arange(3))
+
+
+def test_rows_in_memory_are_not_sent_to_workers_for_the_survey(client, monkeypatch):
+    monkeypatch.setattr(workspace, "IN_MEMORY_BYTES", 0)  # too many to be left on the workers
+    X, y = failures.rows()
+    with get_task_stream() as stream:
+        model = failures.estimator("fourier").fit(X, y)
+    assert {key_split(record["key"]) for record in stream.data} == {"transform", "sum"}
+    failures.assert_undisturbed(model)

@@ -39,7 +39,11 @@ class Scan:
         rows = _rows(table, features, chunks, workspace, resources)
         seal = partial(Seal.of, digest=workspace.durable)
         sealing = seal if workspace.durable or _may_change(table) else None
-        work = partial(survey, rows, *sampling, sealing)
+        surveyed = rows
+        if resources.remote and not any(field.lazy for field in table.fields):
+            # Sending rows takes longer than surveying them.
+            surveyed, resources = Rows.in_chunks(table, features, chunks), Resources.here()
+        work = partial(survey, surveyed, *sampling, sealing)
         found = workspace.reduce("Surveying", work(quick=True), resources)
         if found.sample.size < min(sampling[0], found.size):
             found = replace(workspace.reduce("Sampling", work(), resources), extra_passes=1)
