@@ -202,7 +202,8 @@ class Csv(Source):
                 f"holds {self.delimiter!r}, or give the right --delimiter"
             ),
             " AND ".join(
-                f"trim({key}) = {quoted(name)}" for key, name in zip(keys, header, strict=False)
+                f"CASE WHEN contains({key}, {quoted(name)}) THEN trim({key}) = {quoted(name)} END"
+                for key, name in zip(keys, header, strict=False)
             ): "repeats the header. Remove it",
             "number = (SELECT max(number) FROM cells) "
             f"AND regexp_matches({line}, {quoted(TOTAL)})"
