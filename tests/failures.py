@@ -55,6 +55,11 @@ def assert_undisturbed(model):
     np.testing.assert_allclose(model.predict(PROBES), undisturbed(model.method), atol=TOLERANCE)
 
 
+def counter():
+    """0, 1, 2, ... for ``next``. Dask pickles it, which ``itertools.count`` refuses from 3.14."""
+    return iter(range(10**9))
+
+
 def take_number(folder):
     """0, 1, 2, ... for successive calls in any processes."""
     for number in range(len(os.listdir(folder)), 10**6):

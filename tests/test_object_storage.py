@@ -1,6 +1,5 @@
 """Data, workdir, models and predictions on an S3 server."""
 
-import itertools
 import logging
 import os
 import uuid
@@ -12,7 +11,7 @@ import s3fs
 import xarray as xr
 import zarr
 from commands import dkrr, run
-from failures import PROBES, assert_undisturbed, estimator, lazy_rows, rows
+from failures import PROBES, assert_undisturbed, counter, estimator, lazy_rows, rows
 from moto.server import ThreadedMotoServer
 
 from dask_dkrr import load
@@ -84,7 +83,7 @@ def test_a_fit_and_a_prediction_with_everything_on_s3(s3, bucket, stored, monkey
 
 
 def test_a_fit_continues_from_s3(s3, bucket):
-    reads, model = itertools.count(), estimator("fourier", workdir=f"{bucket}/work")
+    reads, model = counter(), estimator("fourier", workdir=f"{bucket}/work")
 
     def fail_once():
         if next(reads) == 28:
@@ -120,7 +119,7 @@ def test_a_prediction_cut_short_never_opens(s3, bucket, stored, monkeypatch):
 
 
 def test_a_vanished_bucket_is_an_error(s3, bucket, tmp_path):
-    model, reads = estimator("fourier").fit(*rows()), itertools.count()
+    model, reads = estimator("fourier").fit(*rows()), counter()
     model.save(tmp_path / "model")
 
     def vanish():

@@ -1,6 +1,5 @@
 """With a workdir, running the same work again continues it, and other work never does."""
 
-import itertools
 import multiprocessing
 import os
 import pickle
@@ -19,6 +18,7 @@ from failures import (
     PROBES,
     SETTINGS,
     assert_undisturbed,
+    counter,
     die,
     estimator,
     lazy_rows,
@@ -121,7 +121,7 @@ def test_without_a_workdir_nothing_is_kept(saves):
 
 
 def test_finished_blocks_are_not_read_again(tmp_path, saves):
-    reads, model = itertools.count(), estimator("fourier", workdir=tmp_path)
+    reads, model = counter(), estimator("fourier", workdir=tmp_path)
     done = [name for name in saves.of(model.fit, *lazy_rows(), limit=12) if "/" in name]
     assert_undisturbed(model.fit(*lazy_rows(lambda: next(reads))))
     assert len(done) > 5
@@ -248,7 +248,7 @@ def test_a_checkpoint_cannot_run_code(tmp_path):
 
 def test_a_twin_that_finishes_first_does_not_disturb_a_fit(tmp_path, monkeypatch):
     go_out_of_core(monkeypatch)
-    reads, midway, overtaken = itertools.count(), threading.Event(), threading.Event()
+    reads, midway, overtaken = counter(), threading.Event(), threading.Event()
 
     def pause():
         if next(reads) >= BLOCKS + 8:
