@@ -47,7 +47,7 @@ def shuffle_to_zarr(
         raise ValueError(
             f"rows_per_chunk={rows_per_chunk!r} is not valid. Give a positive integer."
         )
-    table, _ = open_table(X, y)
+    table, _ = open_table(X, y, memory=None)
     refuse_leak(X, y)
     targets = Targets.of(table, y)
     return write_shuffled(table, targets, path, int(rows_per_chunk), request.design.seed, workdir)

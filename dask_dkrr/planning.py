@@ -8,6 +8,7 @@ from dask.utils import format_bytes
 
 from . import views
 from .data.footprint import MAP_BITS
+from .data.holding import held_bytes
 from .data.rows import BLOCK_COPIES, block_chunks
 from .data.schema import Features
 from .data.table import Table, names_of
@@ -129,6 +130,7 @@ def plan(request: Request, table: Table, features: Features, unlabeled: Table | 
     # A chunk is read whole, however it is cut up afterwards.
     chunk = sizes.largest_chunk if any(table.native_chunks()) else 0
     reading = sizes.row_bytes * max(BLOCK_COPIES * block, 2 * chunk)
+    decoded = 0 if request.workdir else held_bytes(table, resources)
     undecided = {
         "method": len(request.methods) > 1,
         "kernel": request.kernel is None,
@@ -145,7 +147,7 @@ def plan(request: Request, table: Table, features: Features, unlabeled: Table | 
         return MethodPlan(
             cost.partitions,
             cost.passes,
-            int(IDLE_PROCESS_BYTES + working + 2 * sum(held) + kept),
+            int(IDLE_PROCESS_BYTES + working + 2 * sum(held) + kept + decoded),
             int(cost.scratch_bytes * workspace.spills(cost.scratch_bytes)),
             int(cost.model_bytes) + FOOTPRINT_BYTES,
             int(cost.entries_per_prediction),

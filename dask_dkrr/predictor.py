@@ -81,7 +81,7 @@ class Predictor(Record):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The coefficient of determination, averaged over the targets."""
         function = self._function()
-        table, _ = open_table(X, self._in_order(y), sample_weight, self.features)
+        table, _ = open_table(X, self._in_order(y), sample_weight, self.features, memory=None)
         if (found := len(names_of(table.targets))) != len(self.targets.names):
             raise ValueError(
                 f"y has {found} columns, and the model predicts {len(self.targets.names)}. "

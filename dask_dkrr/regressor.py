@@ -126,7 +126,8 @@ class Regressor:
         if y is None:
             raise ValueError("DKRR requires y to be passed, but the target y is None.")
         count: Count = "chunks" if read else "total"
-        table, _ = open_table(X, y, sample_weight, count=count)
+        memory = request.design.memory if read and request.workdir is None else 0
+        table, _ = open_table(X, y, sample_weight, count=count, memory=memory)
         refuse_leak(X, y)
         features = discover(table, self.sphere, self.period, callable(self.kernel), read)
         table = features.sized(table.only(features.names))

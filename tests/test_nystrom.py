@@ -81,6 +81,7 @@ def test_an_unconverged_solve_is_replaced_by_the_direct_one(monkeypatch):
 def test_blocks_are_reread_only_if_they_do_not_fit(monkeypatch, room):
     monkeypatch.setattr(Resources, "can_hold", lambda *_: room)
     monkeypatch.setattr("dask_dkrr.storage.workspace.IN_MEMORY_BYTES", 0)  # no input is small
+    monkeypatch.setattr("dask_dkrr.data.holding.NARROW_BYTES", 0)
     X, y, _, _ = problem(8000)
     reads = []
     lazy = da.from_array(X, -1).map_blocks(lambda block: reads.append(1) or block, meta=X[:0])

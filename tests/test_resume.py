@@ -297,6 +297,7 @@ def test_data_that_vanishes_during_a_fit_is_an_error(method, tmp_path, saves):
 
 def test_data_that_changes_is_an_error_without_a_workdir_too(monkeypatch):
     monkeypatch.setattr(workspace, "IN_MEMORY_BYTES", 0)  # small data is read only once
+    monkeypatch.setattr("dask_dkrr.data.holding.NARROW_BYTES", 0)
     X, y = lazy_rows()
     noisy = y.map_blocks(lambda block: block + np.random.default_rng().normal(size=block.shape))
     with pytest.raises(OSError, match="must have a seed"):

@@ -93,7 +93,9 @@ def test_a_dask_frame_of_floats_gives_the_same_as_pandas():
     X, y = (part.to_dataframe().reset_index(drop=True) for part in many_variables())
     X, model = X.iloc[:, :9], DKRR("average", kernel="gaussian", sigma=5, lam=1e-4)
     expected, lazy = model.fit(X, y).predict(X), [dd.from_pandas(part, 3) for part in (X, y)]
-    assert repr(model.plan(*lazy)) == repr(model.plan(X, y))
+    planned, in_memory = (model.plan(*data)["average"] for data in (lazy, (X, y)))
+    assert planned.peak_memory == in_memory.peak_memory + X.values.nbytes + y.values.nbytes
+    assert planned.model_size == in_memory.model_size
     pd.testing.assert_frame_equal(model.fit(*lazy).predict(X), expected, atol=1e-7)
 
 

@@ -12,6 +12,7 @@ from ..execution.resources import Resources
 from ..execution.tasks import task, tree_reduce
 from ..numerics.arrays import Vector
 from .columns import is_blank
+from .dask_arrays import delayed_blocks
 from .rows import block_chunks
 from .table import Layout, Table
 
@@ -43,10 +44,11 @@ def take_census(table: Table, names: Collection[str], read: bool) -> dict[str, C
     if read and (lazy := [field for field in fields if field.lazy]):
         resources = Resources.detect()
         chunks = block_chunks(table, resources)
-        counts = []
-        for field in lazy:
-            blocks = field.as_dask(chunks).to_delayed().flat
-            counts.append([task(_count, field.layout, field.categorical, b) for b in blocks])
+        arrays = delayed_blocks([field.as_dask(chunks) for field in lazy])
+        counts = [
+            [task(_count, field.layout, field.categorical, block) for block in blocks.values()]
+            for field, blocks in zip(lazy, arrays, strict=True)
+        ]
         for some in resources.compute("Inspecting", *(tree_reduce(_merge, c) for c in counts)):
             found |= some
     return found

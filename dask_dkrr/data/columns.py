@@ -18,6 +18,8 @@ from ..numerics.arrays import Matrix, Vector
 Columns = Sequence[Vector] | Matrix  # a list, or an array whose first axis runs over columns
 Shape = tuple[int, ...]
 
+FEW_COLUMNS = 16  # more are transposed at once, as each one alone would sweep the whole matrix
+
 
 def unmasked(value: Any) -> Any:
     """A plain array, with NaN for what a masked array hides."""
@@ -88,7 +90,10 @@ def side_by_side(columns: Columns, shape: Shape) -> Matrix:
     """Numeric columns, broadcast to ``shape``, as a matrix with a row for each place in it."""
     reuse_freed_memory()
     size = (math.prod(shape), len(columns))
-    columns = np.asarray(columns[0])[None] if len(columns) == 1 else columns
+    if len(columns) == 1:
+        columns = np.asarray(columns[0])[None]
+    elif isinstance(columns, list) and len(columns) > FEW_COLUMNS:
+        columns = np.array(columns) if all(np.shape(c) == shape for c in columns) else columns
     if isinstance(columns, np.ndarray) and columns.shape[1:] == shape:
         rows = columns.transpose(*range(1, columns.ndim), 0)
         return np.require(rows, float, ["C", "W"]).reshape(size)

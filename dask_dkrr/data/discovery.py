@@ -92,7 +92,7 @@ def discover(table: Table, sphere: Any, period: Any, as_given: bool, read: bool)
     if len(dated) == 1 and TIME not in roles.values():
         roles[dated[0]] = TIME
     units = plain.units | dict.fromkeys(pair, "degrees")
-    passes = int(any(field.lazy for field in table.only(census).features))
+    passes = int(any(field.unread for field in table.only(census).features))
     return Features(names, table.named, tuple(encodings), roles, units, ignored, passes)
 
 

@@ -28,11 +28,17 @@ class Grid:
     dims: Dims
     coords: xr.Coordinates
 
-    @property
-    def attrs(self) -> dict[str, Any]:
-        """What ties a variable on this grid to its map projection."""
-        names = _projections(self.coords)
-        return {"grid_mapping": names[0]} if len(names) == 1 else {}
+    def array(self, values: Any, name: str, attrs: dict[str, Any]) -> xr.DataArray:
+        """Values on this grid, tied to its map projection. They share its coordinates."""
+        projections = _projections(self.coords)
+        attrs = attrs | ({"grid_mapping": projections[0]} if len(projections) == 1 else {})
+        return xr.DataArray(
+            xr.Variable(self.dims, values, attrs),
+            dict(self.coords.variables),
+            name=name,
+            indexes=dict(self.coords.xindexes),
+            fastpath=True,  # otherwise every coordinate is checked and copied
+        )
 
 
 def is_xarray(X: Any) -> bool:
@@ -146,12 +152,13 @@ def _features(
             X = X.sel({across: list(wanted)})
         return {"x" if X.name is None else str(X.name): X}, {}
     if model is not None and wanted:
-        offered = {str(name): X[name] for name in (X.variables if isinstance(X, xr.Dataset) else X)}
-        if not set(wanted) <= set(offered):
+        labels = {str(name): name for name in (X.variables if isinstance(X, xr.Dataset) else X)}
+        if not set(wanted) <= set(labels):
+            offered = {name: X[label] for name, label in labels.items()}
             read_signs = without_counters if LONGITUDE in model.roles.values() else signs_of
             wanted = tuple(match(wanted, model.roles, read_signs(offered)))
             require_names(wanted, offered, "X")
-        return {name: offered[name] for name in wanted}, {}
+        return {name: X[labels[name]] for name in wanted}, {}
     return feature_coordinates(X, target) if isinstance(X, xr.Coordinates) else data_variables(X)
 
 
@@ -164,8 +171,7 @@ def _row_dims(X: Any, spanned: list[Hashable], target: xr.DataArray | None) -> D
         single = [dim for dim in X.dims if dim in X.indexes and len(X.indexes[dim]) == 1]
         leading, spanned = tuple(X.dims), [*spanned, *single]
     else:
-        variables = [X] if isinstance(X, xr.DataArray) else [X[name] for name in X]
-        shapes = (array.dims for array in variables if array.ndim > 1)
+        shapes = (variable.dims for variable in _data_of(X) if variable.ndim > 1)
         leading = max(shapes, key=lambda dims: len(set(dims) & set(spanned)), default=())
     return tuple(dim for dim in dict.fromkeys([*leading, *spanned]) if dim in spanned)
 
@@ -173,10 +179,20 @@ def _row_dims(X: Any, spanned: list[Hashable], target: xr.DataArray | None) -> D
 def _host_chunks(X: Any, dims: Dims) -> dict[int, tuple[int, ...]]:
     """Coordinates have no chunks, yet a result must line up with the data that they belong to."""
     host = _host(X)
-    arrays = host.data_vars.values() if isinstance(host, xr.Dataset) else [host]
-    chunked = [array.variable.chunksizes for array in arrays if getattr(array, "chunks", None)]
+    variables = [] if isinstance(host, dict) else _data_of(host)
+    chunked = [variable.chunksizes for variable in variables if _is_chunked(variable)]
     sizes: Any = max(chunked, key=lambda each: len(set(each) & set(dims)), default={})
     return {axis: sizes[dim] for axis, dim in enumerate(dims) if dim in sizes}
+
+
+def _data_of(X: Any) -> list[xr.Variable]:
+    if isinstance(X, xr.Dataset):
+        return [X.variables[name] for name in X]
+    return [array.variable for array in (X.values() if isinstance(X, dict) else [X])]
+
+
+def _is_chunked(variable: xr.Variable) -> bool:
+    return not variable._in_memory and bool(variable.chunks)  # the first is far quicker to tell
 
 
 def _on_grid(values: Any, sizes: Mapping[Hashable, int], dims: Dims, role: str) -> xr.DataArray:
@@ -217,8 +233,9 @@ def _field(name: str, array: xr.DataArray, dims: Dims, may_be_wide: bool) -> Fie
             f"Select or average that dimension away, or broadcast the target along it."
         )
     axes = tuple(axis for axis, dim in enumerate(dims) if dim in array.dims)
-    variable = array.variable.transpose(*(dims[axis] for axis in axes), *others)
-    if variable.chunks:
+    order = (*(dims[axis] for axis in axes), *others)
+    variable = array.variable if array.dims == order else array.variable.transpose(*order)
+    if _is_chunked(variable):
         values = variable.data
     elif not isinstance(variable.dtype, np.dtype):
         values = column_values(pd.Series(variable.to_index()))

@@ -26,10 +26,12 @@ def open_table(
     weights: Any = None,
     features: Features | None = None,
     count: Count = "chunks",
+    memory: int | None = 0,
 ) -> tuple[Table, Grid | None]:
     """Describe the input without reading it, except to count rows whose number is unknown.
 
-    With ``features``, the table has exactly those columns.
+    With ``features``, the table has exactly those columns. Rows that were read are held if
+    ``memory`` has room for them; None stands for all that there is.
     """
     expected = None if features is None else len(features.names)
     X, y, weights = map(_familiar, (X, y, weights))
@@ -37,7 +39,7 @@ def open_table(
     if is_xarray(X):
         table, grid = gridded_table(X, y, weights, features)
     else:
-        table = tabular_table(feature_columns(X, features), y, weights, count)
+        table = tabular_table(feature_columns(X, features), y, weights, count, memory)
     store = _shuffled_source(X)
     _shuffled_source(y)
     if store is not None:

@@ -23,12 +23,14 @@ from ..storage.folders import PathLike
 from ..storage.resuming import keeping, resumable, session
 from .bundles import bundled
 from .columns import as_numbers, missing_values, unmasked
+from .dask_arrays import recut
+from .dask_frames import is_dask_frame
 from .gridded import Grid
 from .inputs import open_table
 from .rows import BLOCK_BYTES, Reader
 from .schema import Features, Targets
-from .table import Table, coarsened, regions, subdivided
-from .tabular import feature_columns, is_dask_frame
+from .table import Chunks, Table, coarsened, regions, subdivided
+from .tabular import feature_columns
 
 TASK_ENTRIES = 2 * 10**9  # kernel entries in a task: a few seconds
 MOST_TASKS = 20_000
@@ -37,6 +39,8 @@ FEWEST_TASK_ENTRIES = 2 * 10**7  # smaller chunks are evaluated several at a tim
 SORTED_BYTES = 2**28  # of rows in memory that are sorted by district at once
 RESUMABLE_SLOTS = 16  # stands for the number of threads, which may differ in the next run
 MASK = "dask_dkrr_where"  # the column in which a mask travels with a Dask frame
+
+Picker = Callable[[int | slice], Any]  # gives some of a function's columns, for all rows
 
 
 @dataclass(frozen=True)
@@ -81,10 +85,12 @@ def apply_to(
     spans_grid = any(len(field.layout.axes) == len(table.shape) for field in table.features)
     lazy = any(field.lazy for field in (table.fields if grid else table.features))
     lazy = bool(table.shape) and (lazy or not spans_grid or isinstance(X, xr.Coordinates))
-    values = _lazily(function, bundled(table)) if lazy else _eagerly(function, table, workdir)
+    if lazy:
+        pick = _lazily(function, bundled(table))
+    else:
+        pick = _picker(_eagerly(function, table, workdir))
     t = len(function.results[0].names)
-    parts = ((values[..., i * t : (i + 1) * t], each) for i, each in enumerate(function.results))
-    return [_like(X, grid, *part) for part in parts]
+    return [_like(X, grid, pick, i * t, each) for i, each in enumerate(function.results)]
 
 
 def _by_partition(function: RowFunction, frame: Any, where: Any) -> list[Any]:
@@ -95,10 +101,9 @@ def _by_partition(function: RowFunction, frame: Any, where: Any) -> list[Any]:
     columns = list(feature_columns(frame, function.features).columns)
     frame = frame[columns] if where is None else frame.assign(**{MASK: where})[[*columns, MASK]]
     meta = pd.DataFrame(np.empty((0, function.n_columns)), frame._meta.index)
+    # Cutting up the partitions would part them from the caller's other columns.
     threads = 1 if current_client() or session.get() else local_threads() // frame.npartitions
-    if threads > 1:  # cutting up the partitions would part them from the caller's other columns
-        function = replace(function, evaluate=partial(_on_threads, function.evaluate, threads))
-    values = frame.map_partitions(_partition, shared(function.kept()), meta=meta)
+    values = frame.map_partitions(_partition, shared(function.kept()), max(threads, 1), meta=meta)
     results = []
     for i, targets in enumerate(function.results):
         labels = dict(enumerate(targets.names, i * len(targets.names)))
@@ -107,15 +112,16 @@ def _by_partition(function: RowFunction, frame: Any, where: Any) -> list[Any]:
     return results
 
 
-def _on_threads(evaluate: Callable[[Matrix], Matrix], threads: int, X: Matrix) -> Matrix:
-    with ThreadPoolExecutor(threads) as pool:
-        return np.concatenate(list(pool.map(evaluate, np.array_split(X, threads))))
-
-
-def _partition(frame: pd.DataFrame, function: RowFunction) -> pd.DataFrame:
-    X = frame.drop(columns=MASK, errors="ignore")
+def _partition(frame: pd.DataFrame, function: RowFunction, threads: int) -> pd.DataFrame:
+    X = frame.drop(columns=MASK) if MASK in frame else frame
     table, _ = open_table(X, weights=frame.get(MASK), features=function.features)
-    return pd.DataFrame(_at_once(function, table), frame.index)
+    most = (SORTED_BYTES if function.districts else BLOCK_BYTES) // table.row_bytes
+    chunks = table.chunks(max(1, min(most, math.ceil(table.size / threads))))
+    evaluate = partial(_evaluate, (function, Reader.of(table, function.features)))
+    with ThreadPoolExecutor(threads) as pool:
+        pieces = zip(*table.pieces(chunks), strict=True)
+        values = list((pool.map if threads > 1 else map)(evaluate, *pieces))
+    return pd.DataFrame(np.concatenate(values), frame.index, copy=False)
 
 
 def _evaluate(job: tuple[RowFunction, Reader], *pieces: Any) -> Matrix:
@@ -159,7 +165,7 @@ def _eagerly(function: RowFunction, table: Table, workdir: PathLike | None = Non
     rows, reader = function.task_rows(table, resources.slots), Reader.of(table, function.features)
     function = function.kept(table.shape)
     chunks = table.chunks(SORTED_BYTES // table.row_bytes if function.districts else rows)
-    pieces = zip(*(field.pieces(chunks) for field in table.fields), strict=True)
+    pieces = table.pieces(chunks)
     results: Iterable[Matrix]
     if function.districts:
         sorting = replace(function, evaluate=partial(_by_district, function, rows, resources))
@@ -184,7 +190,7 @@ def _by_district(function: RowFunction, rows: int, resources: Resources, X: Matr
     return out
 
 
-def _lazily(function: RowFunction, table: Table) -> da.Array:
+def _lazily(function: RowFunction, table: Table) -> Picker:
     if math.isnan(table.size):
         kept: Any = table.native_chunks()
         chunks = kept
@@ -206,7 +212,7 @@ def _lazily(function: RowFunction, table: Table) -> da.Array:
         own_columns = (n_axes + 1 + number,) * field.layout.wide
         operands += [field.as_dask(chunks), (*field.layout.axes, *own_columns)]
     job = shared((function.kept(table.shape), reader))
-    return da.blockwise(
+    values = da.blockwise(
         _evaluate,
         tuple(range(n_axes + 1)),
         *(job, None, *operands),
@@ -215,18 +221,29 @@ def _lazily(function: RowFunction, table: Table) -> da.Array:
         concatenate=True,
         align_arrays=False,
         meta=np.empty((0,) * (n_axes + 1)),
-    ).rechunk({} if chunks is kept else dict(enumerate(kept)))
+    )
+    return _picker(values, None if chunks is kept else kept)
 
 
-def _like(X: Any, grid: Grid | None, values: Any, targets: Targets) -> Any:
+def _picker(values: Any, chunks: Chunks | None = None) -> Picker:
+    """Columns are picked before the rows are cut into ``chunks``, of which there may be many."""
+
+    def pick(columns: int | slice) -> Any:
+        part = values[..., columns]
+        return part if chunks is None else recut(part, (*chunks, *part.chunks[len(chunks) :]))
+
+    return pick
+
+
+def _like(X: Any, grid: Grid | None, pick: Picker, first: int, targets: Targets) -> Any:
+    """The columns from ``first`` on, as the same kind of array as X."""
     if grid is not None:
-        arrays = [
-            xr.DataArray(values[..., t], grid.coords, grid.dims, name, attrs | grid.attrs)
-            for t, (name, attrs) in enumerate(zip(targets.names, targets.attrs, strict=True))
-        ]
-        return arrays[0] if targets.single else xr.Dataset({array.name: array for array in arrays})
+        described = enumerate(zip(targets.names, targets.attrs, strict=True), first)
+        arrays = {name: grid.array(pick(t), name, attrs) for t, (name, attrs) in described}
+        return arrays[targets.names[0]] if targets.single else xr.Dataset(arrays)
+    values = pick(first if targets.single else slice(first, first + len(targets.names)))
     if not isinstance(X, pd.DataFrame):
-        return values[..., 0] if targets.single else values
+        return values
     if targets.single:
-        return pd.Series(values[:, 0], X.index, name=targets.names[0])
-    return pd.DataFrame(values, X.index, list(targets.names))
+        return pd.Series(values, X.index, name=targets.names[0], copy=False)
+    return pd.DataFrame(values, X.index, list(targets.names), copy=False)

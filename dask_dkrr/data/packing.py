@@ -10,7 +10,7 @@ _PACKING = {"scale_factor", "add_offset", "_Unsigned"}
 
 def unpacked(array: xr.DataArray) -> xr.DataArray:
     """The values that the array stands for, with NaN where it has none; as lazy as it was."""
-    if array.dtype.kind not in "iuf" or array.name in array.indexes:
+    if array.dtype.kind not in "iuf":
         return array
     attrs, encoding = dict(array.attrs), array.encoding
     if array.dtype.kind == "f":
@@ -18,7 +18,7 @@ def unpacked(array: xr.DataArray) -> xr.DataArray:
         attrs = {key: value for key, value in attrs.items() if key not in _PACKING}
         if "source" in encoding and _MARKS.isdisjoint({*attrs, *encoding}):
             attrs["_FillValue"] = NETCDF_FILL
-    if (_MARKS | _PACKING).isdisjoint(attrs):
+    if (_MARKS | _PACKING).isdisjoint(attrs) or array.name in array.xindexes:
         return array
     variable = array.variable.copy(deep=False)
     variable.attrs = attrs

@@ -120,11 +120,8 @@ class Rows:
     def in_chunks(cls, table: Table, features: Features, chunks: Chunks) -> "Rows":
         source = bundled(table)
         read = Reader.of(source, features).block
-        pieces = zip(*(field.pieces(chunks) for field in source.fields), strict=True)
-        located = zip(regions(chunks), pieces, strict=True)
-        return cls(
-            table, [(read, (region, list(some))) for region, some in located], (), features.place
-        )
+        located = zip(regions(chunks), source.pieces(chunks), strict=True)
+        return cls(table, [(read, where) for where in located], (), features.place)
 
     def then(self, step: Step) -> "Rows":
         return replace(self, steps=(*self.steps, step), place=None)

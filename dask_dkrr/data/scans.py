@@ -10,6 +10,7 @@ from ..execution.resources import Resources
 from ..numerics.arrays import Block
 from ..numerics.seals import Seal
 from ..storage.workspace import Workspace
+from .holding import held, held_bytes
 from .rows import Rows, block_chunks, block_rows
 from .schema import Features
 from .survey import Survey, survey
@@ -38,9 +39,9 @@ class Scan:
         chunks = block_chunks(table, resources, whole_chunks)
         rows = _rows(table, features, chunks, workspace, resources)
         seal = partial(Seal.of, digest=workspace.durable)
-        sealing = seal if workspace.durable or _may_change(table) else None
+        sealing = seal if workspace.durable or _may_change(table, workspace, resources) else None
         surveyed = rows
-        if resources.remote and not any(field.lazy for field in table.fields):
+        if resources.remote and not _lazy(table):
             # Sending rows takes longer than surveying them.
             surveyed, resources = Rows.in_chunks(table, features, chunks), Resources.here()
         work = partial(survey, surveyed, *sampling, sealing)
@@ -65,7 +66,7 @@ class Scan:
         chunks, found = room.once(lambda: (self.chunks, self.survey))
         if chunks != self.chunks:
             rows = _rows(table, features, chunks, workspace, resources)
-        if _may_change(table):
+        if _may_change(table, workspace, resources):
             pairs = zip(rows.sources, found.seals, strict=True)
             sources = [(partial(_unchanged, seal, read), where) for (read, where), seal in pairs]
             rows = replace(rows, sources=list(sources))
@@ -75,14 +76,24 @@ class Scan:
 def _rows(
     table: Table, features: Features, chunks: Chunks, workspace: Workspace, resources: Resources
 ) -> Rows:
-    rows = Rows.in_chunks(table, features, chunks)
+    """Small inputs are kept as blocks, and larger ones that fit as they were decoded."""
     small = not workspace.spills(table.size * table.row_bytes)
-    costly = resources.remote or (_may_change(table) and not workspace.durable)  # to read again
-    return rows.held(resources) if small and costly else rows
+    if small and (resources.remote or (_lazy(table) and not workspace.durable)):
+        return Rows.in_chunks(table, features, chunks).held(resources)
+    source = held(table, resources) if _read_once(table, workspace, resources) else table
+    return replace(Rows.in_chunks(source, features, chunks), table=table)
 
 
-def _may_change(table: Table) -> bool:
+def _lazy(table: Table) -> bool:
     return any(field.lazy for field in table.fields)
+
+
+def _read_once(table: Table, workspace: Workspace, resources: Resources) -> bool:
+    return not workspace.durable and held_bytes(table, resources) > 0
+
+
+def _may_change(table: Table, workspace: Workspace, resources: Resources) -> bool:
+    return _lazy(table) and not _read_once(table, workspace, resources)
 
 
 def _unchanged(seal: Seal, read: Callable[..., Block], *arguments: Any) -> Block:

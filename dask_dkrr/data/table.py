@@ -11,7 +11,9 @@ import numpy as np
 import xarray as xr
 import zarr
 
+from . import zarr_arrays
 from .columns import Columns, unmasked
+from .dask_arrays import delayed_blocks, recut
 from .roles import Sign, sign_of
 
 Chunks = tuple[tuple[int, ...], ...]
@@ -56,6 +58,7 @@ class Field:
     layout: Layout
     attrs: dict[str, Any] = field(default_factory=dict)
     categorical: tuple[str, ...] = ()  # the columns whose type says that they are categories
+    held: bool = False  # whether it is a Dask array whose blocks are in memory
 
     @property
     def dtypes(self) -> list[np.dtype[Any]]:
@@ -76,6 +79,10 @@ class Field:
         return not isinstance(self.array, np.ndarray)
 
     @property
+    def unread(self) -> bool:
+        return self.lazy and not self.held
+
+    @property
     def chunks(self) -> Chunks | None:
         """The units in which the array is read, if it has any."""
         match self.array:
@@ -92,29 +99,30 @@ class Field:
     def as_dask(self, chunks: Chunks) -> da.Array:
         """The array with one block for each region of the grid."""
         wanted: Any = (*(chunks[axis] for axis in self.layout.axes), *((-1,) * self.layout.wide))
+        if self.held:
+            return recut(self.array, wanted)
         if isinstance(self.array, da.Array):
             unknown = math.isnan(sum(map(sum, chunks)))
             return self.array.rechunk(
                 {1: -1} if unknown and self.layout.wide else {} if unknown else wanted
             )
-        if self._splits_chunks(chunks):
-            return da.from_array(self.array, self.chunks, name=False).rechunk(wanted)
+        if isinstance(self.array, zarr.Array):
+            read = self.chunks if self._splits_chunks(chunks) else wanted
+            array = da.from_array(self.array, read, name=False, getitem=zarr_arrays.read)
+            return array.rechunk(wanted)
         if isinstance(self.array, xr.Variable):
             return self.array.chunk(dict(zip(self.array.dims, wanted, strict=True))).data
         return da.from_array(self.array, wanted, name=False)
 
-    def pieces(self, chunks: Chunks) -> list[Any]:
-        """For each region, in order, something that ``np.asarray`` reads, or a Delayed of it."""
-        axes = self.layout.axes
-        if isinstance(self.array, da.Array) or self._splits_chunks(chunks):
-            blocks = self.as_dask(chunks).to_delayed()
-            blocks = blocks[..., 0] if self.layout.wide else blocks
-            places = itertools.product(*(range(len(sizes)) for sizes in chunks))
-            return [blocks[tuple(place[axis] for axis in axes)] for place in places]
-        selections = [tuple(region[axis] for axis in axes) for region in regions(chunks)]
+    def through_dask(self, chunks: Chunks) -> bool:
+        return isinstance(self.array, da.Array) or self._splits_chunks(chunks)
+
+    def piece(self, region: Region) -> Any:
+        """Something that ``np.asarray`` reads."""
+        selection = tuple(region[axis] for axis in self.layout.axes)
         if isinstance(self.array, zarr.Array):
-            return [_Unread(self.array, selection) for selection in selections]
-        return [self.array[selection] for selection in selections]
+            return zarr_arrays.Unread(self.array, selection)
+        return self.array[selection]
 
     def _splits_chunks(self, chunks: Chunks) -> bool:
         """Whether reading region by region would decode the same Zarr chunk many times.
@@ -125,15 +133,6 @@ class Field:
             return False
         sizes = zip(self.layout.axes, self.array.chunks, self.array.shape, strict=False)
         return any(min(size, n) > MOST_DECODES * max(chunks[axis]) for axis, size, n in sizes)
-
-
-@dataclass(frozen=True)
-class _Unread:
-    array: zarr.Array[Any]
-    selection: Region
-
-    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
-        return self.array[self.selection]
 
 
 @dataclass(frozen=True)
@@ -194,6 +193,26 @@ class Table:
         """The same rows, with no other features than these."""
         narrowed = (source.only(names) for source in self.features)
         return replace(self, features=[source for source in narrowed if source.layout.names])
+
+    def with_fields(self, fields: Sequence[Field]) -> "Table":
+        """The same table, with another in place of each of :attr:`fields`."""
+        x, y = len(self.features), len(self.features) + len(self.targets)
+        return replace(self, features=fields[:x], targets=fields[x:y], weights=fields[y:])
+
+    def pieces(self, chunks: Chunks) -> list[list[Any]]:
+        """For each region, in order, each field's piece of it, or a Delayed of that."""
+        fields = self.fields
+        arrays = {i: f.as_dask(chunks) for i, f in enumerate(fields) if f.through_dask(chunks)}
+        blocks = dict(zip(arrays, delayed_blocks(list(arrays.values())), strict=True))
+
+        def block(i: int, place: tuple[int, ...]) -> Any:
+            layout = fields[i].layout
+            return blocks[i][(*(place[axis] for axis in layout.axes), *(0,) * layout.wide)]
+
+        return [
+            [block(i, place) if i in blocks else f.piece(region) for i, f in enumerate(fields)]
+            for place, region in zip(np.ndindex(*map(len, chunks)), regions(chunks), strict=True)
+        ]
 
     def native_chunks(self) -> list[tuple[int, ...] | None]:
         """The caller's chunks along each axis, from the array that spans the most axes."""

@@ -1,8 +1,8 @@
 """Tables from NumPy, Dask and Zarr arrays, and from pandas and Dask frames."""
 
-import sys
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Literal
 
 import dask.array as da
@@ -15,6 +15,9 @@ import zarr
 from ..numerics.arrays import even_bounds
 from .columns import column_values, unmasked
 from .coordinates import data_variables
+from .dask_arrays import with_lengths
+from .dask_frames import as_arrays, is_dask_frame, refuse_separate_shuffles
+from .holding import counted
 from .packing import unpacked
 from .roles import listed, match, sign_of
 from .schema import Features
@@ -22,11 +25,6 @@ from .table import Field, Layout, Table, names_of
 
 # What to find out about rows whose number is unknown. A file often knows its total unread.
 Count = Literal["nothing", "total", "chunks"]
-
-
-def is_dask_frame(value: Any) -> bool:
-    frames = sys.modules.get("dask.dataframe")  # slow to import, and loaded if the caller has one
-    return frames is not None and isinstance(value, frames.DataFrame | frames.Series)
 
 
 def has_names(value: Any) -> bool:
@@ -54,10 +52,14 @@ def require_names(wanted: Any, available: Any, owner: str) -> None:
         )
 
 
-def tabular_table(X: Any, y: Any, weights: Any, count: Count) -> Table:
-    named = has_names(X)
+def tabular_table(X: Any, y: Any, weights: Any, count: Count, memory: int | None) -> Table:
     count = "chunks" if count == "nothing" and weights is not None else count
-    features = fields_of(X, "x", count)
+    given = {"x": X, "y": y, "weight": weights}
+    frames = {prefix: value for prefix, value in given.items() if is_dask_frame(value)}
+    arrays = dict(zip(frames, as_arrays(list(frames.values())), strict=True))
+    if count == "total":  # enough for a plan, which never reads the arrays
+        arrays = {prefix: _evenly(arrays[prefix], len(frames[prefix])) for prefix in frames}
+    features = fields_of(X, "x", arrays.get("x"))
     if not features:
         raise ValueError("X has no columns. Give at least one feature.")
     if not hasattr(X, "columns") and not features[0].layout.wide:
@@ -71,10 +73,14 @@ def tabular_table(X: Any, y: Any, weights: Any, count: Count) -> Table:
             f"X has 0 feature(s) (shape={features[0].array.shape}) "
             "while a minimum of 1 is required."
         )
-    rows = features[0].array.shape[0]
-    targets = [] if y is None else fields_of(y, "y", count)
-    weighting = [] if weights is None else fields_of(weights, "weight", count)
-    for role, fields in {"y": targets, "sample_weight or where": weighting}.items():
+    targets = [] if y is None else fields_of(y, "y", arrays.get("y"))
+    weighting = [] if weights is None else fields_of(weights, "weight", arrays.get("weight"))
+    table = Table((0,), features, targets, weighting, has_names(X))
+    if count != "nothing":
+        refuse_separate_shuffles([field.array for field in table.fields])
+        table = table.with_fields(counted(table.fields, memory))
+    rows = table.features[0].array.shape[0]
+    for role, fields in {"y": table.targets, "sample_weight or where": table.weights}.items():
         if fields and fields[0].array.shape[0] != rows:
             raise ValueError(
                 f"X has {rows:,} rows and {role} has {fields[0].array.shape[0]:,}: their lengths "
@@ -86,7 +92,11 @@ def tabular_table(X: Any, y: Any, weights: Any, count: Count) -> Table:
                 f"X and {role} have the same index labels in different orders. Match them by label "
                 "with .loc[X.index], or by position with .to_numpy()."
             )
-    return Table((rows,), features, targets, weighting, named)
+    return replace(table, shape=(rows,))
+
+
+def _evenly(array: da.Array, rows: int) -> da.Array:
+    return with_lengths(array, np.diff(even_bounds(rows, array.numblocks[0])).tolist())
 
 
 def _reordered(X: Any, other: Any) -> bool:
@@ -96,21 +106,20 @@ def _reordered(X: Any, other: Any) -> bool:
     return not a.equals(b) and bool(a.isin(b).all() and b.isin(a).all())
 
 
-def fields_of(value: Any, prefix: str, count: Count) -> list[Field]:
-    """The columns of anything with one row axis. Unnamed ones are ``prefix`` and a number."""
+def fields_of(value: Any, prefix: str, partitions: da.Array | None = None) -> list[Field]:
+    """The columns of anything with one row axis. Unnamed ones are ``prefix`` and a number.
+
+    A Dask frame comes with the array of its ``partitions``.
+    """
     if isinstance(value, xr.Dataset):
-        return [
-            field
-            for array in data_variables(value)[0].values()
-            for field in fields_of(array, prefix, count)
-        ]
-    if isinstance(value, pd.DataFrame) or is_dask_frame(value):
-        return _frame_fields(value, prefix, count)
+        return [f for array in data_variables(value)[0].values() for f in fields_of(array, prefix)]
+    if isinstance(value, pd.DataFrame) or partitions is not None:
+        return _frame_fields(value, prefix, partitions)
     value = unpacked(value) if isinstance(value, xr.DataArray) else value
     label = value.name if isinstance(value, pd.Series | xr.DataArray) else None
     attrs = value.attrs if isinstance(value, xr.DataArray) else {}
     array = _as_array(value, prefix)
-    if isinstance(array, da.Array) and np.isnan(array.shape[int(count == "nothing") :]).any():
+    if isinstance(array, da.Array) and np.isnan(array.shape[1:]).any():
         array = array.copy().compute_chunk_sizes()
     if array.ndim not in (1, 2):
         raise ValueError(
@@ -146,33 +155,21 @@ def _as_array(value: Any, prefix: str) -> Any:
     return unmasked(value)
 
 
-def _frame_fields(frame: Any, prefix: str, count: Count) -> list[Field]:
+def _frame_fields(frame: Any, prefix: str, partitions: da.Array | None) -> list[Field]:
     if frame.ndim == 1:
         names: tuple[str, ...] = (prefix if frame.name is None else str(frame.name),)
-        frame = frame.to_frame()
+        dtypes = [frame.dtype]
     else:
         names = tuple(frame.columns) if has_names(frame) else _numbered(prefix, len(frame.columns))
+        dtypes = frame.dtypes.tolist()
     if repeated := [name for name, times in Counter(names).items() if times > 1]:
         raise ValueError(f"More than one column is named {repeated[0]!r}. Rename or drop one.")
-    dtypes = frame.dtypes.tolist()
     types = zip(names, dtypes, strict=True)
     categorical = tuple(name for name, dtype in types if isinstance(dtype, pd.CategoricalDtype))
-    if isinstance(frame, pd.DataFrame):
-        columns = zip(names, (column_values(column) for _, column in frame.items()), strict=True)
-        return [Field(values, Layout((name,)), {}, categorical) for name, values in columns]
-    uniform = len(dtypes) > 1 and set(map(str, dtypes)) in ({"float32"}, {"float64"})
-    convert = pd.DataFrame.to_numpy if uniform else _records  # floats need no copy
-    array = frame.map_partitions(convert, meta=convert(frame._meta))
-    if count == "total":  # enough for a plan, which never reads the array
-        sizes = tuple(np.diff(even_bounds(len(frame), array.numblocks[0])).tolist())
-        array = da.Array(array.dask, array.name, (sizes, *array.chunks[1:]), meta=array._meta)
-    else:
-        array.compute_chunk_sizes()
-    return [Field(array, Layout(names, wide=uniform), {}, categorical)]
-
-
-def _records(frame: pd.DataFrame) -> Any:
-    return np.asarray(np.rec.fromarrays([column_values(column) for _, column in frame.items()]))
+    if partitions is not None:
+        return [Field(partitions, Layout(names, wide=partitions.ndim == 2), {}, categorical)]
+    columns = zip(names, (column_values(column) for _, column in frame.items()), strict=True)
+    return [Field(values, Layout((name,)), {}, categorical) for name, values in columns]
 
 
 def _numbered(prefix: str, count: int) -> tuple[str, ...]:

@@ -1,0 +1,68 @@
+"""Taking Dask arrays apart into blocks, and putting them together."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.array.rechunk import old_to_new
+from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import DataNode, Task, TaskRef
+from dask.utils import ensure_dict
+
+from ..execution.tasks import unique_key
+
+
+def delayed_blocks(arrays: Sequence[da.Array]) -> list[dict[tuple[int, ...], Delayed]]:
+    """Each array's blocks by their place. Unlike ``to_delayed``, it keeps common work common."""
+    if not arrays:
+        return []
+    whole = HighLevelGraph.merge(*(array.dask for array in arrays))
+    name, tasks = unique_key("blocks"), da.optimize(whole, [a.__dask_keys__() for a in arrays])
+    graph = HighLevelGraph({name: ensure_dict(tasks)}, {name: set()})
+    return [
+        {place: Delayed((a.name, *place), graph, layer=name) for place in np.ndindex(a.numblocks)}
+        for a in arrays
+    ]
+
+
+def of_blocks(like: da.Array, blocks: Iterable[Any]) -> da.Array:
+    """An array with the same chunks, whose blocks are in memory."""
+    name = unique_key("held")
+    keys = ((name, *place) for place in np.ndindex(like.numblocks))
+    return da.Array(dict(zip(keys, blocks, strict=True)), name, like.chunks, meta=like._meta)
+
+
+def with_lengths(array: da.Array, lengths: Iterable[int]) -> da.Array:
+    return da.Array(array.dask, array.name, (tuple(lengths), *array.chunks[1:]), meta=array._meta)
+
+
+def recut(array: da.Array, chunks: Any) -> da.Array:
+    """As ``rechunk``, for blocks that are small or in memory anyway: fewer tasks, and views."""
+    chunks = da.core.normalize_chunks(chunks, array.shape)
+    if chunks == array.chunks:
+        return array
+    name = unique_key("recut")
+    layer: dict[Any, Task] = {}
+    places = np.ndindex(*map(len, chunks))
+    overlaps = itertools.product(*old_to_new(array.chunks, chunks))
+    for place, runs in zip(places, overlaps, strict=True):
+        sources = itertools.product(*([number for number, _ in run] for run in runs))
+        cuts = list(itertools.product(*([cut for _, cut in run] for run in runs)))
+        blocks = (TaskRef((array.name, *source)) for source in sources)
+        plan = DataNode(None, (cuts, tuple(map(len, runs))))
+        layer[name, *place] = Task((name, *place), _joined, plan, *blocks)
+    graph = HighLevelGraph.from_collections(name, layer, [array])  # type: ignore[list-item]
+    return da.Array(graph, name, chunks, meta=array._meta)
+
+
+def _joined(plan: tuple[Any, tuple[int, ...]], *blocks: Any) -> Any:
+    cuts, counts = plan
+    parts = [block[cut] for block, cut in zip(blocks, cuts, strict=True)]
+    for axis, count in reversed(list(enumerate(counts))):
+        if count > 1:
+            starts = range(0, len(parts), count)
+            parts = [np.concatenate(parts[i : i + count], axis) for i in starts]
+    return parts[0]

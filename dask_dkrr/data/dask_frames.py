@@ -1,0 +1,92 @@
+"""Dask frames as Dask arrays whose rows still match.
+
+Dask's shuffle on disk, which a merge or a sort uses without a cluster, gives the rows of a
+partition in another order each time. Features and targets must never go through one each.
+"""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+import pandas as pd
+from dask.base import collections_to_expr
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Task, TaskRef
+
+from ..execution.resources import current_client
+from ..execution.tasks import unique_key
+from .columns import column_values
+
+SHUFFLE_METHOD = "dataframe.shuffle.method"
+DISK_SHUFFLE = "zpartd-"  # how the key of its folder begins
+
+
+def is_dask_frame(value: Any) -> bool:
+    frames = sys.modules.get("dask.dataframe")  # slow to import, and loaded if the caller has one
+    return frames is not None and isinstance(value, frames.DataFrame | frames.Series)
+
+
+def as_arrays(frames: Sequence[Any]) -> list[da.Array]:
+    """A matrix for each frame of one type of float, and otherwise records; of unknown length.
+
+    What the frames have in common, such as reading a file, is done once for all of them.
+    """
+    if not frames:
+        return []
+    settings = {
+        SHUFFLE_METHOD: dask.config.get(SHUFFLE_METHOD, None) or _repeatable_shuffle(),
+        "optimization.tune.active": False,  # which would join the caller's partitions
+    }
+    with dask.config.set(settings):
+        together = collections_to_expr([_with_columns(frame) for frame in frames]).optimize()
+        graph, keys = together.__dask_graph__(), together.__dask_keys__()
+    source = unique_key("frames")
+    layers = HighLevelGraph({source: graph}, {source: set()})
+    keys = keys if isinstance(keys[0], list) else [keys]
+    return [_as_array(layers, *pair) for pair in zip(frames, keys, strict=True)]
+
+
+def refuse_separate_shuffles(arrays: Sequence[Any]) -> None:
+    shuffles = [found for a in arrays if isinstance(a, da.Array) and (found := _disk_shuffles(a))]
+    if shuffles and not set.intersection(*shuffles):
+        raise ValueError(
+            "The inputs each go through a shuffle of their own, as after a merge or a sort of a "
+            "Dask frame, so their rows would not match. Pass the frame's columns as they are, "
+            "not as arrays, or write the frame to Parquet first."
+        )
+
+
+def _repeatable_shuffle() -> str | None:
+    return None if current_client() else "tasks"
+
+
+def _with_columns(frame: Any) -> Any:
+    return frame if frame.ndim == 2 else frame.to_frame()
+
+
+def _as_array(source: HighLevelGraph, frame: Any, keys: list[Any]) -> da.Array:
+    empty = _with_columns(frame._meta)
+    if empty.columns.empty:
+        raise ValueError("A Dask frame has no columns. Give at least one feature and one target.")
+    uniform = empty.shape[1] > 1 and set(map(str, empty.dtypes)) in ({"float32"}, {"float64"})
+    convert = pd.DataFrame.to_numpy if uniform else _records  # floats need no copy
+    name, meta = unique_key("frame"), convert(empty)
+    blocks: dict[Any, Any] = {(name, i, *(0,) * uniform): key for i, key in enumerate(keys)}
+    layer = {block: Task(block, convert, TaskRef(key)) for block, key in blocks.items()}
+    graph = HighLevelGraph(
+        {**source.layers, name: layer}, {**source.dependencies, name: set(source.layers)}
+    )
+    return da.Array(graph, name, ((np.nan,) * len(keys), *zip(meta.shape[1:])), meta=meta)
+
+
+def _records(frame: pd.DataFrame) -> Any:
+    return np.asarray(np.rec.fromarrays([column_values(column) for _, column in frame.items()]))
+
+
+def _disk_shuffles(array: da.Array) -> set[str]:
+    layers = (layer for layer in array.dask.layers.values() if layer.is_materialized())
+    names = {key[0] for layer in layers for key in layer if isinstance(key, tuple)}
+    return {name for name in names if str(name).startswith(DISK_SHUFFLE)}
