@@ -42,12 +42,11 @@ def test_commands_load_only_the_libraries_that_they_use(tmp_path):
         from dask_dkrr.cli import main
         given = "--method nystrom --n-basis 50 --kernel gaussian --sigma 0.2 --lam 1e-6"
         main(f"fit in.zarr --target v --out m.zarr {given}".split(), standalone_mode=False)
-        assert "distributed" not in sys.modules  # xarray's lazy writing needs it, a fit does not
         main("predict m.zarr in.zarr --out out.zarr".split(), standalone_mode=False)
         print(*sys.modules)"""
     printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
     np.testing.assert_allclose(xr.open_zarr(tmp_path / "out.zarr").v, np.sin(6 * x), atol=0.01)
-    unused = {"sklearn", "duckdb", "dask.dataframe", "scipy.optimize", "scipy.stats"}
+    unused = {"distributed", "sklearn", "duckdb", "dask.dataframe", "scipy.optimize", "scipy.stats"}
     assert unused & set(printed.split()) == set()
 
 

@@ -2,8 +2,8 @@
 
 import math
 import os
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -93,11 +93,18 @@ class Resources:
         If the work is one ``lone`` task, BLAS may use the cores that are left idle.
         """
         work = flattened(lazy)
-        with nullcontext() if self.scheduler else logs.stage(label):
-            if self.remote:
+        if self.remote:
+            with logs.stage(label):
                 return remote.gather(current_client(), work, label)
-            with blas.threads(self.threads if lone else 1), progress.local_bar(label):
-                return dask.compute(*work, scheduler=self.scheduler, num_workers=self.threads)
+        with self.locally(label, lone):
+            return dask.compute(*work, scheduler=self.scheduler, num_workers=self.threads)
+
+    @contextmanager
+    def locally(self, label: str, lone: bool = False) -> Iterator[None]:
+        """The log, the progress bar and the limit on BLAS for tasks that run in this process."""
+        stage = nullcontext() if self.scheduler else logs.stage(label)
+        with stage, blas.threads(self.threads if lone else 1), progress.local_bar(label):
+            yield
 
     def finish(self, label: str, *lazy: Any, lone: bool = False) -> None:
         """Run tasks for what they write. One that has ended is not run again if its worker dies."""

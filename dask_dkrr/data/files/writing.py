@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import dask
@@ -40,16 +41,22 @@ def write_arrays(data: xr.Dataset, path: str, label: str) -> None:
         if name not in data.indexes:
             variable.data = _evenly_chunked(variable)
         variable.encoding = _portable(variable)
+    resources = Resources.detect()
     with folders.new_folder(folders.locate(path)) as draft:
+        write: Any
         if format_of(path) == "zarr":
-            writing, probe = data.to_zarr(draft, compute=False, zarr_format=3), f"{draft}/zarr.json"
+            write, probe = partial(data.to_zarr, draft, zarr_format=3), f"{draft}/zarr.json"
         else:
-            writing, probe = data.to_netcdf(draft, engine="netcdf4", compute=False), draft
-        folders.require_shared(probe, path, "Write to")
-        resources = Resources.detect()
-        # After a failure, running tasks must end before the draft goes, or they write it anew.
-        with ThreadPoolExecutor(resources.threads) as pool, dask.config.set(pool=pool):
+            write, probe = partial(data.to_netcdf, draft, engine="netcdf4"), draft
+        if resources.remote:
+            writing = write(compute=False)
+            folders.require_shared(probe, path, "Write to")
             resources.compute(label, writing)
+            return
+        # After a failure, running tasks must end before the draft goes, or they write it anew.
+        pool = ThreadPoolExecutor(resources.threads)
+        with resources.locally(label), pool, dask.config.set(pool=pool):
+            write()
 
 
 def _portable(variable: xr.Variable) -> dict[str, Any]:
