@@ -151,7 +151,13 @@ def chunks():
 def workers():
     with dask_dkrr.connect() as client:
         client.run(_warm_up_worker)
+        seconds, _ = best(partial(_empty_pass, client), 0.2)
+        print(f"only a pass of empty tasks: {seconds:.3f} s")
         yield
+
+
+def _empty_pass(client):
+    return client.compute(dask.delayed(sum)([dask.delayed(int)() for _ in range(4)])).result()
 
 
 def _warm_up_worker():
@@ -195,6 +201,7 @@ def _fit_command(given):
 
 FIT = "DKRR(**{settings}).fit(np.load({X!r}), np.load({y!r})).save({model!r})"
 PREDICT = "np.save({out!r}, load({model!r}).predict(np.load({X!r})[:{rows}]))"
+LIBRARIES = "import gc; gc.disable(); import dask.array, numba, xarray, zarr; gc.freeze()"
 
 
 def _script(code, **names):
@@ -207,6 +214,8 @@ def command():
     files = {name: new_path(f"{name}.npy") for name in ("X", "y")}
     for path, values in zip(files.values(), numpy_door(field(ROWS))(), strict=True):
         np.save(path, values)
+    seconds, _ = best(partial(process, sys.executable, "-c", LIBRARIES), 3)
+    print(f"only importing the libraries: {seconds:.2f} s")
     for method in METHODS:
         references, given = baseline(WORK[method]), settings(method, ROWS)
         fit, model = _fit_command(given)
