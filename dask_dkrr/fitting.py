@@ -16,7 +16,7 @@ from .data.schema import Features, Targets
 from .data.survey import Survey, survey
 from .data.table import Table
 from .execution import blas
-from .execution.resources import Resources, local_threads
+from .execution.resources import Resources
 from .methods import METHODS
 from .methods.interface import Fit, Job, Source
 from .numerics.arrays import Block, Vector
@@ -77,7 +77,7 @@ def fit(
     sample_size = max(METHODS[name].sample_rows(sizes, design) for name in methods)
     sample_size = max(sample_size, sample_rows(request, sizes))
 
-    with Workspace(request.workdir, resources.memory) as workspace, blas.ceiling(local_threads()):
+    with Workspace(request.workdir, resources.memory) as workspace, blas.threads(1):
         needs = (max(cost.scratch_bytes, cost.model_bytes) for cost in costs.values())
         if workspace.durable or any(map(workspace.spills, needs)):
             workspace.check_shared()

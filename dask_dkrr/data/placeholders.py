@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..numerics.arrays import Indices, Vector
+from ..numerics.arrays import Vector
 
 PLACEHOLDERS = (
     *(-99.9, -99.99, -999, -999.9, -999.99, -9999, -9999.9, -99999, -999999),
@@ -13,9 +13,9 @@ PLACEHOLDERS = (
 FEWEST_OTHERS = 20  # values, by which to tell that one stands apart
 
 
-def is_placeholder(values: Any) -> Indices:
+def is_placeholder(values: Vector) -> Any:
     """Whether each value is one, to single precision."""
-    return np.isclose(np.asarray(values)[..., None], PLACEHOLDERS, rtol=2e-7, atol=0).any(axis=-1)
+    return np.isclose(values[..., None], PLACEHOLDERS, rtol=2e-7, atol=0).any(axis=-1)
 
 
 def refuse_placeholders(name: str, extremes: Vector, sample: Vector) -> None:

@@ -15,13 +15,6 @@ def _libraries() -> list[Any]:
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
-def _lower(most: int) -> list[tuple[Any, int]]:
-    """Limit the libraries that have more threads, and return what they had."""
-    before = [(library, n) for library in _libraries() if (n := library.num_threads) > most]
-    _set([(library, most) for library, _ in before])
-    return before
-
-
 def _set(counts: list[tuple[Any, int]]) -> None:
     for library, count in counts:
         library.set_num_threads(count)
@@ -31,36 +24,33 @@ def _set(counts: list[tuple[Any, int]]) -> None:
 
 
 class _Limit:
-    """The limit is per process, so the first thread in sets it and the last one out restores it."""
+    """The limit is per process: the largest that is in force holds, within the user's own setting.
+
+    After each call, BLAS's threads spin for a while on the cores that other work needs. So a fit
+    holds it to one, and asks for more only around the few large factorisations.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._holders = 0
+        self._limits: list[int] = []
         self._original: list[tuple[Any, int]] = []
 
     @contextmanager
     def __call__(self, most: int) -> Iterator[None]:
         with self._lock:
-            if not self._holders:
-                self._original = _lower(most)
-            self._holders += 1
+            if not self._limits:
+                self._original = [(library, library.num_threads) for library in _libraries()]
+            self._limits.append(most)
+            self._apply()
         try:
             yield
         finally:
             with self._lock:
-                self._holders -= 1
-                if not self._holders:
-                    _set(self._original)
+                self._limits.remove(most)
+                self._apply()
+
+    def _apply(self) -> None:
+        _set([(each, min(n, max(self._limits, default=n))) for each, n in self._original if n > 1])
 
 
 threads = _Limit()
-
-
-@contextmanager
-def ceiling(most: int) -> Iterator[None]:
-    """Keep work outside tasks within the cores that this process may use."""
-    before = _lower(most)
-    try:
-        yield
-    finally:
-        _set(before)

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,6 +18,7 @@ from .tasks import flattened
 
 IDLE_PROCESS_BYTES = 420_000_000  # Python, the libraries and the compiler
 USABLE_SHARE = 0.8  # a Dask worker pauses beyond this share of its limit
+ONE_THREAD_ROWS = 2500  # up to here, BLAS threads gain less than their spinning then costs
 MOST_PIECES = 2**13  # that work is cut into only to keep threads busy
 THREADS = dask.threaded.get  # given by name, or not at all, Dask would import distributed
 
@@ -124,6 +125,11 @@ class Resources:
 def local_threads() -> int:
     allotted = _slurm("CPUS_PER_TASK") or _slurm("CPUS_ON_NODE") or dask.system.CPU_COUNT
     return dask.config.get("num_workers", None) or min(allotted, dask.system.CPU_COUNT)
+
+
+def factoring(rows: int, at_once: int = 1) -> AbstractContextManager[None]:
+    """Lends BLAS this process's threads, if matrices of so many rows are worth them."""
+    return blas.threads(1 if rows <= ONE_THREAD_ROWS else max(1, local_threads() // at_once))
 
 
 def local_memory() -> int:

@@ -13,7 +13,7 @@ from dask.delayed import Delayed
 from dask.utils import format_bytes
 
 from ..data.shuffle import random_ranges
-from ..execution import blas
+from ..execution.resources import factoring
 from ..execution.tasks import shared, task, tree_reduce
 from ..numerics import penalty, ridge
 from ..numerics.arrays import Block, Indices, concatenate, even_bounds
@@ -78,7 +78,8 @@ def fit(job: Job, kernel: Kernel, lam: float) -> Fit:
     job = replace(job, resources=need.fitted_into(job.resources))
 
     landmarks = survey.sample.X[: design.n_basis]
-    basis = job.workspace.once(Basis.spanning, kernel, landmarks) if design.n_basis else None
+    with factoring(design.n_basis or 0):
+        basis = job.workspace.once(Basis.spanning, kernel, landmarks) if design.n_basis else None
     solver = shared(LocalSolver(kernel, lam, design.p, basis))
     shelf = Shelf() if basis else job.workspace.shelf(need.model_bytes)
     batches, counts = _chunk_batches(job) if split == "chunks" else _random_batches(job, split)
@@ -92,10 +93,9 @@ def fit(job: Job, kernel: Kernel, lam: float) -> Fit:
     rows = survey.size // model.partitions
     sample = survey.sample.take(slice(design.n_basis or min(rows, MOST_SPREAD_ROWS)))
     noise = rows * ridge_lam
-    with blas.threads(1):  # waking BLAS's threads costs more than these small solves do
-        amplitude = likeliest_amplitude(kernel, survey.sample, noise)
-        spread = SampledSpread.of(model, kernel, sample, ridge_lam, noise)
-        warnings = _bias_warnings(job, kernel, ridge_lam, model.partitions)
+    amplitude = likeliest_amplitude(kernel, survey.sample, noise)
+    spread = SampledSpread.of(model, kernel, sample, ridge_lam, noise)
+    warnings = _bias_warnings(job, kernel, ridge_lam, model.partitions)
     return Fit(spread, amplitude, amplitude * noise, 1, model.jitter, details, warnings)
 
 

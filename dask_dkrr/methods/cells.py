@@ -13,7 +13,6 @@ import numpy as np
 from dask.delayed import Delayed
 
 from ..data.routing import route
-from ..execution import blas
 from ..execution.resources import MOST_PIECES
 from ..execution.tasks import shared, task, tree_reduce
 from ..numerics import ridge
@@ -168,8 +167,7 @@ def _recipe(job: Job, kernel: RadialKernel, lam: float) -> _Recipe:
     shape = cell_shape(kernel, snapped, survey.size)
     cell_share = shape.rows_per_centre * shape.overlap / survey.size
     tiling = Tiling.of(snapped, _depth(job.sizes, survey.size), cell_share)
-    with blas.threads(1):  # waking its threads costs more than this small fit does
-        coarse = coarse_fit(kernel, sample) if survey.size > shape.most_rows else None
+    coarse = coarse_fit(kernel, sample) if survey.size > shape.most_rows else None
     return _Recipe(frame, tiling, coarse, shape, survey.weight * lam, job.design.seed)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..data.rows import BLOCK_COPIES, block_bytes
 from ..data.survey import Survey
-from ..execution.resources import local_threads
+from ..execution.resources import factoring, local_threads
 from ..execution.tasks import tree_reduce
 from ..numerics.arrays import Block, Matrix, Vector
 from ..numerics.centres import CellShape, merge_duplicates
@@ -100,14 +100,15 @@ class Sums:
     def solve(self, kernel: RadialKernel, lam: float, survey: Survey) -> tuple[Matrix, int] | None:
         """The coefficients and the steps taken, or None if the solver did not converge."""
         spread = self.units.spread
-        solution = solve_series(
-            unpack(self.packed, 1 + len(spread)),
-            self.modes.amplitudes(kernel),
-            lam,
-            math.isinf(kernel.formula.smoothness),
-            TOLERANCE * np.maximum(np.sqrt(survey.moments.variance) / spread, 1e-2),
-            local_threads(),
-        )
+        with factoring(math.prod(self.modes.shape)):
+            solution = solve_series(
+                unpack(self.packed, 1 + len(spread)),
+                self.modes.amplitudes(kernel),
+                lam,
+                math.isinf(kernel.formula.smoothness),
+                TOLERANCE * np.maximum(np.sqrt(survey.moments.variance) / spread, 1e-2),
+                local_threads(),
+            )
         coefficients = solution.value * spread.reshape(-1, *(1,) * len(self.modes.shape))
         return (coefficients, solution.steps) if solution.converged else None
 

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..data.rows import BLOCK_BYTES, BLOCK_COPIES, Rows, block_bytes
-from ..execution import blas
-from ..execution.resources import Resources, local_threads
+from ..execution.resources import Resources, factoring
 from ..execution.tasks import copied, shared, task, tree_reduce
 from ..numerics import device
 from ..numerics.arrays import Block, Matrix, Vector, even_bounds
@@ -26,7 +25,6 @@ MATRICES = 4  # of landmarks by landmarks, held at once
 TOLERANCE = 1e-3  # on the error of the fitted values, as a share of the target's spread
 RESIDUAL_TOLERANCE = 2e-2  # and as a share of the residuals' spread
 PROBES = 256
-ONE_THREAD_LANDMARKS = 2500  # up to here, BLAS threads gain less than their spinning then costs
 USUAL_PASSES, MOST_PASSES = 7, 40
 NEGLIGIBLE = 0.1  # of lam: what is left of a landmark below this, the penalty suppresses anyway
 FLOPS_PER_ENTRY = 40  # what BLAS does in the time of one kernel entry
@@ -88,7 +86,7 @@ def fit(job: Job, kernel: Kernel, lam: float) -> Fit:
     candidates = kernel, survey.sample.X[:m], 0 if few else NEGLIGIBLE * lam
     spanning = task(job.workspace.once, Basis.spanning, *candidates)
     checking = task(spread.rough_variance, checked.X)
-    with blas.threads(_blas_threads(m, tasks=2)):
+    with factoring(m, at_once=2):
         basis, variance = Resources.here().compute("Factoring", spanning, checking)
     job = replace(job, workspace=job.workspace.of(basis))
     solved = _Solved(None, 0)
@@ -99,16 +97,11 @@ def fit(job: Job, kernel: Kernel, lam: float) -> Fit:
         direct, solver = _sum_directly(job, basis, lam), "direct"
         solved = direct._replace(passes=solved.passes + 1)
     assert solved.weights is not None
-    with blas.threads(1):
-        model = replace(spread, mean=basis.function(solved.weights))
-        leverage = basis.size / survey.size
-        calibration = calibrate_in_sample(model, kernel, survey.sample, checked, variance, leverage)
+    model = replace(spread, mean=basis.function(solved.weights))
+    leverage = basis.size / survey.size
+    calibration = calibrate_in_sample(model, kernel, survey.sample, checked, variance, leverage)
     details = {"n_basis": basis.size, "solver": solver}
     return Fit(model, *calibration, solved.passes, solved.jitter, details)
-
-
-def _blas_threads(m: int, tasks: int) -> int:
-    return 1 if m <= ONE_THREAD_LANDMARKS else max(1, local_threads() // tasks)
 
 
 def _sum(parts: list[Any]) -> Any:
@@ -124,7 +117,8 @@ def _normal_equations(block: Block, basis: Basis) -> tuple[Matrix, Matrix]:
 def _sum_directly(job: Job, basis: Basis, lam: float) -> _Solved:
     sums = tree_reduce(_sum, job.data.rows.map(_normal_equations, shared(basis)), fan_in=2)
     hessian, moment = job.workspace.reduce("Summing", sums, job.resources)
-    weights, jitter = solve_normal_equations(hessian, moment, job.data.survey.weight * lam)
+    with factoring(basis.size):
+        weights, jitter = solve_normal_equations(hessian, moment, job.data.survey.weight * lam)
     return _Solved(weights, 1, jitter)
 
 
@@ -147,14 +141,13 @@ def _iterate(job: Job, basis: Basis, lam: float) -> _Solved:
     # Each step is kept, so that a later run retraces them exactly, however its BLAS rounds.
     sweep = partial(_gradient, job, rows, basis, lam, np.float32 if start.single else np.float64)
     gradient = partial(workspace.of("gradient").once, sweep)
-    with blas.threads(1):  # its idle threads would spin on the cores that the passes need
-        solution = conjugate_gradients(
-            lambda direction: gradient(direction, False),
-            partial(workspace.of("descent").once, partial(solve_factored, start.factor)),
-            -gradient(start.weights, True),
-            start.tolerance**2,
-            MOST_PASSES,
-        )
+    solution = conjugate_gradients(
+        lambda direction: gradient(direction, False),
+        partial(workspace.of("descent").once, partial(solve_factored, start.factor)),
+        -gradient(start.weights, True),
+        start.tolerance**2,
+        MOST_PASSES,
+    )
     weights = (start.weights + solution.value) * units.spread if solution.converged else None
     return _Solved(weights, solution.steps + 1)
 
@@ -162,11 +155,10 @@ def _iterate(job: Job, basis: Basis, lam: float) -> _Solved:
 def _precondition(job: Job, basis: Basis, lam: float) -> _Start:
     survey = job.data.survey
     spread, probes = Units.of(survey).spread, survey.sample.take(slice(-PROBES, None))
-    with blas.threads(1):
-        rough = basis.in_precision(np.float32)
-        single = isinstance(basis.kernel, RadialKernel) and _rounding(rough, basis, probes.X) <= lam
+    rough = basis.in_precision(np.float32)
+    single = isinstance(basis.kernel, RadialKernel) and _rounding(rough, basis, probes.X) <= lam
     hessian, moment = _sampled_equations(job, rough if single else basis)
-    with blas.threads(_blas_threads(basis.size, tasks=1)):
+    with factoring(basis.size):
         if single and not device.gpu_holding(hessian):
             factor = rough_factor(hessian.astype, lam)
         else:

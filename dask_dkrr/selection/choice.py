@@ -7,13 +7,11 @@ real fits to the sample choose the method and measure its errors.
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..data.schema import Features
-from ..execution import blas
 from ..execution.resources import local_threads
 from ..methods.interface import Fit, Job, Sizes
 from ..numerics.arrays import Vector
@@ -64,11 +62,12 @@ def choose(request: Request, methods: Sequence[str], features: Features, job: Jo
         return given
     with ThreadPoolExecutor(local_threads()) as pool:
 
+        def in_parallel(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+            return list(pool.map(function, items))
+
         def posed(job: Job) -> Problem:
             sample = job.data.survey.sample.take(slice(sample_rows(request, job.sizes)))
-            return Problem(
-                request, methods, job, sample, widths, features.owners, partial(_map, pool)
-            )
+            return Problem(request, methods, job, sample, widths, features.owners, in_parallel)
 
         proposals = propose(problem := posed(job.tapered(taper)))
         passes = int(proposals.patches is not None)
@@ -103,13 +102,6 @@ def _as_given(
     if widths is None:
         return None
     return Choice(method, RadialKernel(request.kernel, widths), request.lam, taper)
-
-
-def _map(
-    pool: ThreadPoolExecutor, function: Callable[[Any], Any], items: Iterable[Any]
-) -> list[Any]:
-    with blas.threads(1):
-        return list(pool.map(function, items))
 
 
 def _relevance(problem: Problem, features: Features, kernel: Kernel) -> dict[str, Any]:
