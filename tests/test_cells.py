@@ -152,3 +152,13 @@ def test_smooth_rows_lose_no_accuracy_to_far_cells(n):
     y = np.sin(40 * X[:, 0]) * np.cos(30 * X[:, 1])
     model = estimator(kernel="gaussian", sigma=0.07, lam=1e-6 / n).fit(X[:n], y[:n])
     assert np.median(abs(model.predict(X[n:]) - y[n:])) < 1e-4
+
+
+@pytest.mark.parametrize("queries", [1, 500])
+def test_shares_of_the_cells_sum_to_the_variance(queries):
+    X = np.random.default_rng(0).normal(size=(4000 + queries, 6))
+    fitted = DKRR("cells", kernel="matern32", sigma=2.0, lam=1e-5).fit(X[:4000], X[:4000, 0])
+    model = fitted._fitted.predictor.components[0].model
+    terms = [model.variance(X[4000:], part, 8) for part in range(8)]
+    np.testing.assert_allclose(sum(terms), model.variance(X[4000:]), rtol=1e-12)
+    assert len({term.tobytes() for term in terms}) > 1

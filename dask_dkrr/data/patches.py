@@ -35,14 +35,13 @@ def _combine(anchors: Anchors, blocks: list[Block]) -> Block:
 def _nearest(block: Block, anchors: Anchors) -> Block:
     points = np.ascontiguousarray(anchors.points.T)
     block = block.take(_near_any(block.X, points, 1 / anchors.widths, anchors.radii**2))
-    kept = np.zeros(block.size, bool)
+    kept, columns = np.zeros(block.size, bool), np.ascontiguousarray(block.X.T)
     for point, radius in zip(anchors.points, anchors.radii, strict=True):
-        squared = np.square((block.X - point) / anchors.widths).sum(axis=1)
+        squared = np.square((columns - point[:, None]) / anchors.widths[:, None]).sum(axis=0)
         inside = np.flatnonzero(squared <= radius**2)
         # Rounded, so that ties are broken by position in any units.
-        kept[
-            inside[np.argsort(squared[inside].astype(np.float32), kind="stable")[: anchors.size]]
-        ] = True
+        order = np.argsort(squared[inside].astype(np.float32), kind="stable")
+        kept[inside[order[: anchors.size]]] = True
     return block.take(kept)
 
 

@@ -55,8 +55,10 @@ class Cells(Record):
         out = self._blended(X, self.n_targets, lambda t, Z: t.patchwork.predict(Z, t.coefficients))
         return out if self.coarse is None else out + self.coarse.predict(X)
 
-    def variance(self, X: Matrix) -> Vector:
-        return self._blended(X, 1, lambda t, Z: t.patchwork.variance(Z)[:, None])[:, 0] + self.noise
+    def variance(self, X: Matrix, part: int = 0, parts: int = 1) -> Vector:
+        """Or one of ``parts`` terms that sum to it, and have no cell's factor in common."""
+        local = self._blended(X, 1, lambda t, Z: t.patchwork.variance(Z, part, parts)[:, None])
+        return local[:, 0] + self.noise / parts
 
     @property
     def districts(self) -> Callable[[Matrix], Indices] | None:

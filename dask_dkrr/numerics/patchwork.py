@@ -11,7 +11,7 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from . import device, loops
-from .arrays import Block, Indices, Matrix, Vector
+from .arrays import Block, Indices, Matrix, Vector, even_bounds
 from .centres import CellShape, cut_into_cells, grouped, nearest, search_tree
 from .kernels import RadialKernel
 from .record import Record
@@ -28,6 +28,13 @@ class Blend(NamedTuple):
     bounds: Indices
     queries: Indices
     weights: Vector
+
+    def share(self, part: int, parts: int) -> "Blend":
+        """The pairs of one of several runs of the cells."""
+        first, stop = even_bounds(len(self.cells), parts)[part : part + 2]
+        bounds = self.bounds[first : stop + 1]
+        queries, weights = (each[bounds[0] : bounds[-1]] for each in (self.queries, self.weights))
+        return Blend(self.cells[first:stop], bounds - bounds[0], queries, weights)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,9 +95,12 @@ class Patchwork(Record):
         loops.add_products(out, X, blend.queries, blend.weights, blend.bounds, *fits, profile)
         return out
 
-    def variance(self, X: Matrix) -> Vector:
-        """The nearest cell's posterior variance. Its factor is made again, not stored."""
-        cells, spans, queries, weights = self.blend(X, 1)
+    def variance(self, X: Matrix, part: int = 0, parts: int = 1) -> Vector:
+        """The nearest cell's posterior variance, or the term of it that some of the cells give.
+
+        A cell's factor is made again, not stored.
+        """
+        cells, spans, queries, weights = self.blend(X, 1).share(part, parts)
         (members, bounds), each = self._groups(cells), X[queries]
         fits, profile = (self.rows, self.ridge, members, bounds), self.kernel.formula.profile
         if gpu := device.gpu_for(np.sum(np.diff(bounds) ** 2.0)):

@@ -10,7 +10,8 @@ from ..data.survey import survey
 from ..execution.resources import Resources
 from ..execution.tasks import identity, task
 from ..methods import METHODS
-from ..methods.interface import Job, Source
+from ..methods.cells import Cells
+from ..methods.interface import Job, Model, Source
 from ..numerics.arrays import Block, Matrix, Vector
 from ..numerics.centres import compact_groups
 from ..numerics.kernels import Kernel, RadialKernel
@@ -18,6 +19,8 @@ from ..numerics.record import Record
 from ..storage.workspace import Workspace
 from .holdout import Split
 from .judges import leave_one_out, losses
+
+SHARES = 8  # of the cells, for threads; fixed, so that sums round alike everywhere
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,8 +98,16 @@ def run_trial(
         for kind, held in split.held.items()
     }
     probes = split.held.get("random")
-    variance = probes and partial(_in_parallel, model.variance, probes.X, kernel, resources)
+    variance = probes and partial(_variance, model, probes.X, kernel, resources)
     return Trial(split.held, residuals, variance, model.noise)
+
+
+def _variance(model: Model, X: Matrix, kernel: Kernel, resources: Resources) -> Vector:
+    if not isinstance(model, Cells):
+        return _in_parallel(model.variance, X, kernel, resources)
+    # In many dimensions, even a group of nearby rows needs the factors of most cells.
+    terms = (task(model.variance, X, part, SHARES) for part in range(SHARES))
+    return np.sum(resources.compute("Tuning", *terms), axis=0)
 
 
 def _in_parallel(
