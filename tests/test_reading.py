@@ -182,6 +182,16 @@ def test_zarr_files_are_decoded_by_the_thread_that_wants_them(tmp_path, monkeypa
     assert threads == {threading.current_thread()}
 
 
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_small_zarr_chunks_are_batched_and_no_setting_is_changed(zarr_format, tmp_path):
+    array = zarr.create_array(tmp_path, data=X.to_numpy(), chunks=(7, 2), zarr_format=zarr_format)
+    assert open_table(array)[0].features[0].array.async_array.codec_pipeline.batch_size > 100
+    assert array.async_array.codec_pipeline.batch_size == 1
+    assert zarr.config.get("codec_pipeline.batch_size") == 1
+    fitted = model().fit(array, Y)
+    np.testing.assert_allclose(fitted.predict(array), model().fit(X, Y).predict(X), atol=1e-6)
+
+
 def test_zarr_is_read_inside_a_notebooks_event_loop(tmp_path):
     array = zarr.create_array(tmp_path, data=X.to_numpy(), chunks=(100, 2))
 

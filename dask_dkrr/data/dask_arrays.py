@@ -39,8 +39,15 @@ def with_lengths(array: da.Array, lengths: Iterable[int]) -> da.Array:
     return da.Array(array.dask, array.name, (tuple(lengths), *array.chunks[1:]), meta=array._meta)
 
 
+def rechunked(array: da.Array, chunks: Any) -> da.Array:
+    """Blocks that are only cut up need no copy. Joining is left to Dask, which moves less."""
+    overlaps = old_to_new(array.chunks, da.core.normalize_chunks(chunks, array.shape))
+    only_cut = all(len(run) == 1 for axis in overlaps for run in axis)
+    return recut(array, chunks) if only_cut else array.rechunk(chunks)
+
+
 def recut(array: da.Array, chunks: Any) -> da.Array:
-    """As ``rechunk``, for blocks that are small or in memory anyway: fewer tasks, and views."""
+    """As ``rechunk``, but with one task for each new block, which is a view if it can be."""
     chunks = da.core.normalize_chunks(chunks, array.shape)
     if chunks == array.chunks:
         return array

@@ -222,11 +222,14 @@ def _lazily(function: RowFunction, table: Table) -> Picker:
         align_arrays=False,
         meta=np.empty((0,) * (n_axes + 1)),
     )
-    return _picker(values, None if chunks is kept else kept)
+    if chunks is kept:
+        return _picker(values)
+    many = math.prod(map(len, kept)) > values.npartitions  # picking costs a task for each block
+    return _picker(values, kept) if many else _picker(recut(values, (*kept, -1)))
 
 
 def _picker(values: Any, chunks: Chunks | None = None) -> Picker:
-    """Columns are picked before the rows are cut into ``chunks``, of which there may be many."""
+    """With ``chunks``, the rows of what is picked are cut into those."""
 
     def pick(columns: int | slice) -> Any:
         part = values[..., columns]

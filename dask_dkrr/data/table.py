@@ -13,7 +13,7 @@ import zarr
 
 from . import zarr_arrays
 from .columns import Columns, unmasked
-from .dask_arrays import delayed_blocks, recut
+from .dask_arrays import delayed_blocks, rechunked, recut
 from .roles import Sign, sign_of
 
 Chunks = tuple[tuple[int, ...], ...]
@@ -102,14 +102,13 @@ class Field:
         if self.held:
             return recut(self.array, wanted)
         if isinstance(self.array, da.Array):
-            unknown = math.isnan(sum(map(sum, chunks)))
-            return self.array.rechunk(
-                {1: -1} if unknown and self.layout.wide else {} if unknown else wanted
-            )
+            if math.isnan(self.array.size):
+                return self.array.rechunk({1: -1} if self.layout.wide else {})
+            return rechunked(self.array, wanted)
         if isinstance(self.array, zarr.Array):
             read = self.chunks if self._splits_chunks(chunks) else wanted
             array = da.from_array(self.array, read, name=False, getitem=zarr_arrays.read)
-            return array.rechunk(wanted)
+            return rechunked(array, wanted)
         if isinstance(self.array, xr.Variable):
             return self.array.chunk(dict(zip(self.array.dims, wanted, strict=True))).data
         return da.from_array(self.array, wanted, name=False)

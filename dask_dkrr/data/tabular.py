@@ -22,6 +22,7 @@ from .packing import unpacked
 from .roles import listed, match, sign_of
 from .schema import Features
 from .table import Field, Layout, Table, names_of
+from .zarr_arrays import batched
 
 # What to find out about rows whose number is unknown. A file often knows its total unread.
 Count = Literal["nothing", "total", "chunks"]
@@ -148,7 +149,9 @@ def _as_array(value: Any, prefix: str) -> Any:
         value = (
             value.data if value.chunks or value.variable._in_memory else value.chunk("auto").data
         )
-    if isinstance(value, da.Array | zarr.Array):
+    if isinstance(value, zarr.Array):
+        return batched(value)
+    if isinstance(value, da.Array):
         return value
     if isinstance(value, pd.Series):
         return column_values(value)
