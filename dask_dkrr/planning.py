@@ -129,7 +129,7 @@ def plan(request: Request, table: Table, features: Features, unlabeled: Table | 
     block = math.prod(map(max, block_chunks(table, resources)))
     # A chunk is read whole, however it is cut up afterwards.
     chunk = sizes.largest_chunk if any(table.native_chunks()) else 0
-    reading = sizes.row_bytes * max(BLOCK_COPIES * block, 2 * chunk)
+    reading = sizes.row_bytes * max(BLOCK_COPIES * block, table.chunk_copies * chunk)
     decoded = 0 if request.workdir else held_bytes(table, resources)
     undecided = {
         "method": len(request.methods) > 1,

@@ -19,7 +19,7 @@ from dask_dkrr import DKRR
 from dask_dkrr.data import holding, outputs
 from dask_dkrr.data.dask_arrays import recut
 from dask_dkrr.data.inputs import open_table
-from dask_dkrr.execution.resources import Resources
+from dask_dkrr.execution.resources import IDLE_PROCESS_BYTES, Resources
 from dask_dkrr.storage import workspace
 
 rng = np.random.default_rng(0)
@@ -86,6 +86,23 @@ def test_only_an_eighth_of_the_memory_holds_rows(memory, is_held):
     frame = dd.from_pandas(TABLE, 4)
     table, _ = open_table(frame[["a", "b"]], frame.v, memory=memory)
     assert [field.held for field in table.fields] == [is_held] * 2
+
+
+def test_the_plan_covers_the_copies_of_a_large_parquet_partition(tmp_path):
+    table = pd.DataFrame(rng.random((1_500_000, 3)), columns=["a", "b", "v"])
+    table.to_parquet(tmp_path / "one.parquet")
+    frame = dd.read_parquet(tmp_path / "one.parquet")
+    data, estimator = (frame[["a", "b"]], frame.v), model(workdir=tmp_path / "work")
+    array = da.from_array(table.to_numpy(), -1)
+    with dask.config.set(num_workers=1):
+        plans = estimator.plan(*data), estimator.plan(array[:, :2], array[:, 2])
+        tracemalloc.start()
+        estimator.fit(*data)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    of_frame, of_array = (plan["nystrom"].peak_memory - IDLE_PROCESS_BYTES for plan in plans)
+    assert of_frame > of_array
+    assert of_frame > peak
 
 
 def test_holding_a_few_columns_does_not_keep_the_rest():

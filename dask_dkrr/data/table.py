@@ -59,6 +59,7 @@ class Field:
     attrs: dict[str, Any] = field(default_factory=dict)
     categorical: tuple[str, ...] = ()  # the columns whose type says that they are categories
     held: bool = False  # whether it is a Dask array whose blocks are in memory
+    copies: int = 4  # of a chunk, in memory while it is read and cut up
 
     @property
     def dtypes(self) -> list[np.dtype[Any]]:
@@ -161,6 +162,10 @@ class Table:
         """The size of a row in a block, with its weight and position."""
         features = max(self.n_coordinates, len(names_of(self.features)))
         return 8 * (features + len(names_of(self.targets)) + 2)
+
+    @property
+    def chunk_copies(self) -> int:
+        return max(source.copies for source in self.fields)
 
     @property
     def from_dask(self) -> bool:

@@ -27,6 +27,8 @@ from .zarr_arrays import batched
 # What to find out about rows whose number is unknown. A file often knows its total unread.
 Count = Literal["nothing", "total", "chunks"]
 
+PARTITION_COPIES = 6  # by Arrow, pandas and Dask, and what their allocators keep of them
+
 
 def has_names(value: Any) -> bool:
     """As in scikit-learn, labels are names only if all of them are text."""
@@ -170,7 +172,8 @@ def _frame_fields(frame: Any, prefix: str, partitions: da.Array | None) -> list[
     types = zip(names, dtypes, strict=True)
     categorical = tuple(name for name, dtype in types if isinstance(dtype, pd.CategoricalDtype))
     if partitions is not None:
-        return [Field(partitions, Layout(names, wide=partitions.ndim == 2), {}, categorical)]
+        layout = Layout(names, wide=partitions.ndim == 2)
+        return [Field(partitions, layout, {}, categorical, copies=PARTITION_COPIES)]
     columns = zip(names, (column_values(column) for _, column in frame.items()), strict=True)
     return [Field(values, Layout((name,)), {}, categorical) for name, values in columns]
 
