@@ -153,7 +153,8 @@ class Predictor(Record):
         evaluate = device.bound(partial(self._evaluate, with_std=with_std, reaches=reaches))
         results = (self.targets, self.targets.deviations()) if with_std else (self.targets,)
         entries = sum(component.model.entries_per_prediction for component in self.components)
-        districts = getattr(self.components[0].model, "districts", None)
+        model = self.components[0].model
+        districts = model.districts(with_std) if hasattr(model, "districts") else None
         return RowFunction(evaluate, self.features, results, entries, districts)
 
     def _in_order(self, y: Any) -> Any:

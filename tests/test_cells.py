@@ -7,6 +7,7 @@ import pytest
 
 from dask_dkrr import DKRR, load
 from dask_dkrr.methods import cells
+from dask_dkrr.numerics import patchwork
 from dask_dkrr.numerics.centres import CellShape, cut_into_cells
 from dask_dkrr.storage.parts import Stored
 
@@ -162,3 +163,16 @@ def test_shares_of_the_cells_sum_to_the_variance(queries):
     terms = [model.variance(X[4000:], part, 8) for part in range(8)]
     np.testing.assert_allclose(sum(terms), model.variance(X[4000:]), rtol=1e-12)
     assert len({term.tobytes() for term in terms}) > 1
+
+
+def test_scattered_deviations_factor_each_cell_about_once(monkeypatch):
+    model, (queries, _) = estimator().fit(*scattered(30_000)), scattered(20_000)
+    queries[0], queries[1] = np.nan, 1e300
+    with dask.config.set(num_workers=1):
+        expected = model.predict(queries, return_std=True)
+    factored, solve = [], patchwork.group_variances
+    monkeypatch.setattr(patchwork, "group_variances", lambda *a: factored.extend(a[1]) or solve(*a))
+    with dask.config.set(num_workers=8):
+        np.testing.assert_allclose(model.predict(queries, return_std=True), expected, rtol=1e-9)
+    assert 1 <= len(factored) / model.report_["cells"] < 2
+    assert np.isnan(model.predict(queries * np.nan, return_std=True)).all()

@@ -47,7 +47,7 @@ Picker = Callable[[int | slice], Any]  # gives some of a function's columns, for
 class RowFunction:
     """Maps complete rows of coordinates to a value for each target of each of ``results``.
 
-    If it reads its model in parts, ``districts`` numbers the rows by the part that they need.
+    If it reads or prepares its model in parts, ``districts`` numbers the rows by their part.
     """
 
     evaluate: Callable[[Matrix], Matrix]

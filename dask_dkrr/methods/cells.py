@@ -17,7 +17,7 @@ from ..execution.resources import MOST_PIECES
 from ..execution.tasks import shared, task, tree_reduce
 from ..numerics import ridge
 from ..numerics.arrays import Block, Indices, Matrix, Vector
-from ..numerics.centres import CellShape, is_thin, merge_duplicates
+from ..numerics.centres import CellShape, compact_groups, is_thin, merge_duplicates
 from ..numerics.coarse import coarse_fit
 from ..numerics.kernels import Expansion, Frame, Kernel, RadialKernel
 from ..numerics.patchwork import Patchwork
@@ -32,6 +32,7 @@ MOST_TILE_ROWS = 2**18  # unless that would make too many tiles
 MOST_TILES = 2**12
 HALO = 1.3  # the usual number of tiles that a row is in
 SAMPLE_ROWS_PER_TILE = 256
+PLACES = 64  # into which the rows of a call are sorted
 LARGEST_SHAPE = CellShape(200, 6, 20)
 
 
@@ -60,9 +61,10 @@ class Cells(Record):
         local = self._blended(X, 1, lambda t, Z: t.patchwork.variance(Z, part, parts)[:, None])
         return local[:, 0] + self.noise / parts
 
-    @property
-    def districts(self) -> Callable[[Matrix], Indices] | None:
-        """If tiles must be read from a store, what numbers rows by the tile that they need."""
+    def districts(self, with_std: bool) -> Callable[[Matrix], Indices] | None:
+        """What numbers rows by the tile that they must read, or the cells that they must factor."""
+        if with_std:
+            return partial(_place_numbers, self.frame, self.tiling)
         stored = any(isinstance(tile, Stored) for tile in self.tiles.values())
         return partial(_tile_numbers, self.frame, self.tiling) if stored else None
 
@@ -78,6 +80,11 @@ def _tile_numbers(frame: Frame, tiling: Tiling, X: Matrix) -> Indices:
     for number, (_, rows, _) in enumerate(tiling.blend(frame.scale(X))):
         numbers[rows] = number
     return numbers
+
+
+def _place_numbers(frame: Frame, tiling: Tiling, X: Matrix) -> Indices:
+    places = compact_groups(frame.scale(X).clip(-1e100, 1e100), PLACES)
+    return places + PLACES * _tile_numbers(frame, tiling, X).astype(np.intp)
 
 
 def cell_shape(kernel: RadialKernel, sample: Matrix, rows: int) -> CellShape:

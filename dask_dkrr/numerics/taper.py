@@ -43,9 +43,8 @@ class Tapered(Record):
     def variance(self, X: Matrix) -> Vector:
         return self.model.variance(self.taper(X))
 
-    @property
-    def districts(self) -> Callable[[Matrix], Indices] | None:
-        inner = getattr(self.model, "districts", None)
+    def districts(self, with_std: bool) -> Callable[[Matrix], Indices] | None:
+        inner = self.model.districts(with_std) if hasattr(self.model, "districts") else None
         return inner and (lambda X: inner(self.taper(X)))
 
     @property
