@@ -85,6 +85,9 @@ def test_resavings_read_the_same(text):
         (CLEAN.encode("latin-1"), "--encoding latin-1"),
         (CLEAN.encode("utf-16"), "--encoding utf-16"),
         (CLEAN.replace(",,", ",-999,"), "--missing=-999"),
+        (CLEAN.replace(",,", ",-9999.00,"), "--missing=-9999 --missing=gap"),
+        (CLEAN.replace(",,", ",1.0E20,"), "--missing=-1 --missing=1e+20"),
+        (EUROPEAN.replace(";;", ";-99,90;"), "--missing=-99.9 --missing=35.000"),
         (CLEAN.replace(",", "~"), "--delimiter ~"),
         (dates("%y/%m/%d"), "--date-format %y/%m/%d"),
         (dates("%Y%m%d"), "--date-format %Y%m%d"),
@@ -147,16 +150,31 @@ def test_what_is_wrong_or_ambiguous_is_named(text, cause):
     ("text", "warning"),
     [
         (CLEAN.replace(",,", ",-9999,"), "--missing=-9999"),
+        (CLEAN.replace(",,", ",-32768,"), "--missing=-32768"),
         (CLEAN.replace("clay", "Clay", 1), "'Clay' and 'clay'"),
         (CLEAN.replace("clay", "NA"), "--categories soil"),
         (SAME["title"], "Skipped 1 line"),
     ],
-    ids=["sentinel", "case", "NA", "title"],
+    ids=["sentinel", "least int16", "case", "NA", "title"],
 )
 @pytest.mark.filterwarnings("always")
 def test_what_is_doubtful_gets_a_warning(text, warning):
     Path("table.csv").write_text(text)
     assert warning in run("plan table.csv --target depth").stderr
+
+
+@pytest.mark.filterwarnings("always")
+def test_the_remedy_for_a_mark_in_the_target_works_however_it_is_spelled():
+    table = pd.DataFrame({"x": range(50), "y": np.linspace(0, 1, 50)})
+    table.loc[7, "y"] = -9999
+    table.to_csv("table.csv", index=False)
+    fit = "fit table.csv --target y --kernel gaussian --sigma 9 --lam 1e-6 --out model"
+    remedy = re.search(r"--missing=\S+", refusal(fit))[0]
+    assert dkrr(f"{fit} {remedy}")["rows_dropped"] == {"y": 1}
+
+
+def test_whole_numbers_stay_whole_beside_a_mark():
+    assert read("x,n\n1,2\n3,-999\n", "--missing=-999.0").x.dtype == int
 
 
 def test_a_column_that_is_not_used_may_hold_anything():

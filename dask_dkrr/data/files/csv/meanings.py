@@ -16,7 +16,9 @@ NO_NUMBER = ("none", "missing", "nd", "-", "--", "–", "—", "?", ".")
 SPREADSHEET_ERRORS = ("#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!")
 NETCDF_FILLS = ("9.96921e+36", "9.96921e36", "9.969209968386869e+36")
 NO_VALUE = (*MISSING, *NO_NUMBER, *SPREADSHEET_ERRORS, *NETCDF_FILLS)
-SENTINELS = tuple(value for value in PLACEHOLDERS if value != -99.9)  # a common longitude
+# Without those that honest columns often hold, as a longitude or a pressure.
+SENTINELS = tuple(value for value in PLACEHOLDERS if value not in (-99.9, 999.9, 9999.9))
+IN_SENTINELS = ("-99", "-3276", "e", "E")  # one of these is in the text of each
 
 GROUPING = " \xa0\u202f'’"
 WHOLE = r"[+-]?\d+"
@@ -138,17 +140,23 @@ class Column:
             return self._not_numbers(mark)
         is_code = self._whole and bool(self._find(_matches(CODE)))
         kind = "BIGINT" if self._whole and not is_code else "DOUBLE"
-        simple = "v" if mark == "." else "replace(replace(v, '.', ''), ',', '.')"
-        plain = f"translate(v, {quoted(mark + '−' + ('.,' + GROUPING).replace(mark, ''))}, '.-')"
-        number = f"coalesce(try_cast({simple} AS {kind}), {plain}::{kind})"
+        number = self._unless_missing(_number("v", mark, kind), mark)
         warning = None
-        suspects = " OR ".join(f"contains({self._key}, '{sign}')" for sign in ("-99", "e", "E"))
+        suspects = " OR ".join(f"contains({self._key}, '{sign}')" for sign in IN_SENTINELS)
         if found := self._find(f"{number} IN {SENTINELS}", suspects):
             warning = (
                 f"Column {self._name!r} holds {found[1]}, which is taken as a number. "
                 f"If it marks missing values, add --missing={found[1]}."
             )
         return replace(self._as(number), warning=warning, is_code=is_code)
+
+    def _unless_missing(self, number: str, mark: str) -> str:
+        """A number given as missing counts by its value: -999 is also -999.00."""
+        for text in self._reading.missing:
+            if marks := [each for each in (mark, ".") if re.fullmatch(NUMBER[each], text)]:
+                value = _number(quoted(text), marks[0], "DOUBLE")
+                number = f"list_transform([{number}], lambda x: nullif(x, {value}))[1]"
+        return number
 
     def _not_numbers(self, mark: str) -> Meaning:
         return self._fault(
@@ -243,6 +251,12 @@ def _matches(pattern: str) -> str:
 
 def _is_number(mark: str) -> str:
     return _matches(NUMBER[mark])
+
+
+def _number(text: str, mark: str, kind: str) -> str:
+    simple = text if mark == "." else f"replace(replace({text}, '.', ''), ',', '.')"
+    plain = f"translate({text}, {quoted(mark + '−' + ('.,' + GROUPING).replace(mark, ''))}, '.-')"
+    return f"coalesce(try_cast({simple} AS {kind}), {plain}::{kind})"
 
 
 def _date(formats: list[str]) -> str:
