@@ -20,7 +20,7 @@ from dask_dkrr.data.inputs import open_table
 from dask_dkrr.execution import allocator
 from dask_dkrr.execution.resources import Resources
 from dask_dkrr.execution.tasks import shared, task
-from dask_dkrr.methods import cells
+from dask_dkrr.methods import average, cells
 from dask_dkrr.predictor import Predictor
 from dask_dkrr.storage import workspace
 from dask_dkrr.storage.parts import Stored
@@ -37,6 +37,24 @@ def test_tasks_that_share_a_value_run_on_all_workers(client):
     value = shared(np.zeros(10))
     tasks = [task(lambda _: os.getpid(), value) for _ in range(2)]
     assert len(set(Resources.detect().compute("Testing", *tasks))) == 2
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("semi_supervised", [False, True])
+def test_batches_of_rows_do_not_pile_up(threads, semi_supervised, monkeypatch):
+    steps, read, fit = [], average._batch, average._fit_batch
+    monkeypatch.setattr(average, "TASK_BYTES", 2**13)
+    monkeypatch.setattr(average, "_batch", lambda *a: steps.append(1) or read(*a))
+    monkeypatch.setattr(
+        average, "_fit_batch", lambda *a: steps.append(-1 - semi_supervised) or fit(*a)
+    )
+    X, y = rows(8000)
+    with dask.config.set(num_workers=threads):
+        DKRR("average", **SETTINGS, n_basis=5, partitions=40).fit(
+            X, y, unlabeled=X if semi_supervised else None
+        )
+    assert steps.count(1) > 30
+    assert np.cumsum(steps).max() <= 4 * threads
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")

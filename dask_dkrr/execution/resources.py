@@ -14,7 +14,7 @@ from dask.base import get_scheduler
 
 from . import blas, logs, progress, remote
 from .limits import memory_limit
-from .tasks import flattened
+from .tasks import flattened, for_threads
 
 IDLE_PROCESS_BYTES = 420_000_000  # Python, the libraries and the compiler
 USABLE_SHARE = 0.8  # a Dask worker pauses beyond this share of its limit
@@ -93,10 +93,10 @@ class Resources:
 
         If the work is one ``lone`` task, BLAS may use the cores that are left idle.
         """
-        work = flattened(lazy)
         if self.remote:
             with logs.stage(label):
-                return remote.gather(current_client(), work, label)
+                return remote.gather(current_client(), flattened(lazy), label)
+        work = for_threads(lazy)
         with self.locally(label, lone):
             return dask.compute(*work, scheduler=self.scheduler, num_workers=self.threads)
 

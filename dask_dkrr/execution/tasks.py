@@ -99,6 +99,21 @@ def flattened(lazy: Sequence[Any]) -> list[Any]:
     return _in_one_layer(_graph(lazy), lazy)
 
 
+def for_threads(lazy: Sequence[Any]) -> list[Any]:
+    """Flattened, with shared values as data, so that the tasks run in Dask's planned order.
+
+    Threads first run all that the last task to end has made ready. If that were a shared value,
+    all of its readers would run, and their rows pile up, while another value waits for its turn.
+    """
+    if not all(isinstance(item, Delayed) for item in lazy):
+        return list(lazy)
+    graph = _graph(lazy)
+    for key, node in graph.items():
+        if isinstance(key, str) and key.startswith(f"{SHARED}-") and not node.dependencies:
+            graph[key] = DataNode(key, node())
+    return _in_one_layer(graph, lazy)
+
+
 def wrapped(wrapper: Callable[..., Any], items: dict[Any, Delayed]) -> list[Delayed]:
     """Turn each item's ``function(*arguments)`` into ``wrapper(name, function, *arguments)``."""
     graph = _graph(list(items.values()))
