@@ -39,6 +39,13 @@ def test_a_depth_that_happens_to_equal_a_mark_is_fitted():
     assert DKRR(**GIVEN).fit(X, depth).score(X, depth) > 0.99
 
 
+def test_the_low_pressure_of_a_storm_is_no_mark():
+    X, y = stations()
+    pressure = (1010 + y / 2).round(1)
+    pressure[3] = 999.9
+    assert DKRR(**GIVEN).fit(X, pressure).n_samples_ == len(X)
+
+
 @pytest.mark.parametrize("described", [False, True])
 @pytest.mark.parametrize("column", ["lon", "lat"])
 @pytest.mark.parametrize("mark", [-999, -9999.9, 1e20])

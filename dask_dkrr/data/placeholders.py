@@ -19,8 +19,11 @@ def is_placeholder(values: Vector) -> Any:
 
 
 def refuse_placeholders(name: str, extremes: Vector, sample: Vector) -> None:
-    """Refuse a target whose extreme is a placeholder, unless its other values lead up to that."""
-    for value in extremes[is_placeholder(extremes)]:
+    """Refuse a target whose extreme is a placeholder, unless its other values lead up to that.
+
+    A negative mark lies below real values and a positive one above, unlike a low of 999.9 hPa.
+    """
+    for value in extremes[is_placeholder(extremes) & (np.sign(extremes) == (-1, 1))]:
         others = sample[~(is_placeholder(sample) | np.isnan(sample))]
         if len(others) >= FEWEST_OTHERS and np.abs(others - value).min() > others.std():
             raise ValueError(
