@@ -81,6 +81,21 @@ def test_a_wide_table_is_held_if_it_fits_as_planned(room, passes, nothing_is_sma
     assert len(reads) == 4 * passes
 
 
+def test_unlabelled_rows_are_not_held_beyond_the_plan(monkeypatch):
+    monkeypatch.setattr(workspace, "IN_MEMORY_BYTES", 0)
+    unlabeled = watched_array(X.to_numpy(), reads := [])
+    semi_supervised = DKRR("average", kernel="gaussian", sigma=0.5, lam=1e-3, n_basis=5)
+    semi_supervised.fit(X.to_numpy(), Y, unlabeled=unlabeled)
+    assert len(reads) == 4 * 2
+
+
+def test_a_frame_that_changes_after_it_was_counted_is_an_error(nothing_is_small):
+    lengths = iter(range(500, 600))
+    frame = dd.from_map(lambda _: TABLE[: next(lengths)], range(4), meta=TABLE[:0])
+    with pytest.raises(OSError, match="has changed"):
+        model().fit(frame[["a", "b"]], frame.v)
+
+
 @pytest.mark.parametrize(("memory", "is_held"), [(10**6, True), (10**5, False)])
 def test_only_an_eighth_of_the_memory_holds_rows(memory, is_held):
     frame = dd.from_pandas(TABLE, 4)
@@ -115,6 +130,29 @@ def test_holding_a_few_columns_does_not_keep_the_rest():
     tracemalloc.stop()
     assert held_bytes < whole.nbytes / 4
     np.testing.assert_array_equal(kept.features[0].array, some)
+
+
+def bytes_held(*data, only=None):
+    tracemalloc.start()
+    table = open_table(*data, memory=2**30)[0]
+    table, resources = table.only(only) if only else table, Resources(1, 1, 2**30)
+    kept = holding.held(table, resources) if holding.held_bytes(table, resources) else table
+    nbytes = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert kept.size == 4000
+    return nbytes
+
+
+def test_holding_one_column_does_not_keep_its_partition():
+    frame = dd.from_map(lambda i: pd.DataFrame(np.full((1000, 500), float(i))), range(4))
+    assert bytes_held(frame[[0, 1]].values, frame[2].values) < 4000 * 500 * 8 / 4
+
+
+def test_long_text_is_not_held():
+    def read(i):
+        return pd.DataFrame({"a": 0.0, "note": [f"{i} {j} {'word' * 1000}" for j in range(1000)]})
+
+    assert bytes_held(dd.from_map(read, range(4)), only=["a"]) < 4000 * 4000 / 4
 
 
 def test_a_held_grid_gives_the_same(monkeypatch):
@@ -163,10 +201,32 @@ def test_predictions_join_the_rows_of_a_merged_frame():
 
 def test_arrays_from_a_shuffle_each_are_refused():
     frame = dd.from_pandas(TABLE, 8).shuffle("k")
-    with pytest.raises(ValueError, match="shuffle of their own"):
+    with pytest.raises(ValueError, match="same shuffle"):
         model().fit(frame[["a", "b"]].to_dask_array(), frame.v.to_dask_array())
     both = frame[["a", "b", "v"]].to_dask_array()
     assert model().fit(both[:, :2], both[:, 2]).score(X.values, Y) > 0.999
+
+
+MIXTURES = {
+    "frame and array": lambda frame: (frame[["a", "b"]], frame.v.values),
+    "array and frame": lambda frame: (frame[["a", "b"]].values, frame.v),
+    "frame and pandas": lambda frame: (frame[["a", "b"]], frame.v.compute()),
+    "array and pandas": lambda frame: (frame[["a", "b"]].values, frame.v.compute()),
+    "weights apart": lambda frame: (frame[["a", "b"]], frame.v, frame.w.values),
+    "xarray": lambda frame: (
+        xr.Dataset({name: ("row", frame[name].to_dask_array(True)) for name in "ab"}),
+        xr.DataArray(frame.v.to_dask_array(True), dims="row"),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", MIXTURES)
+def test_inputs_of_mixed_kinds_are_refused_if_their_order_is_not_fixed(name):
+    frame = dd.from_pandas(TABLE, 3)
+    with pytest.raises(ValueError, match="same shuffle"):
+        model().fit(*MIXTURES[name](REORDERINGS["merge"](frame)))
+    data = MIXTURES[name](frame.shuffle("k", shuffle_method="tasks"))
+    assert model().fit(*data).score(X, Y) > 0.999
 
 
 def test_the_partitions_of_a_parquet_table_stay_apart(tmp_path):

@@ -5,7 +5,7 @@ partition in another order each time. Features and targets must never go through
 """
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import dask
@@ -49,12 +49,13 @@ def as_arrays(frames: Sequence[Any]) -> list[da.Array]:
     return [_as_array(layers, *pair) for pair in zip(frames, keys, strict=True)]
 
 
-def refuse_separate_shuffles(arrays: Sequence[Any]) -> None:
-    shuffles = [found for a in arrays if isinstance(a, da.Array) and (found := _disk_shuffles(a))]
-    if shuffles and not set.intersection(*shuffles):
+def refuse_separate_shuffles(inputs: Sequence[Any]) -> None:
+    """Rows that went through a shuffle on disk match only those that went through the same."""
+    shuffles = [_disk_shuffles(value) for value in inputs]
+    if any(shuffles) and not set.intersection(*shuffles):
         raise ValueError(
-            "The inputs each go through a shuffle of their own, as after a merge or a sort of a "
-            "Dask frame, so their rows would not match. Pass the frame's columns as they are, "
+            "The inputs do not go through the same shuffle, as of a merge or a sort of a Dask "
+            "frame, so their rows may not match. Pass all of them as that frame's own columns, "
             "not as arrays, or write the frame to Parquet first."
         )
 
@@ -86,7 +87,12 @@ def _records(frame: pd.DataFrame) -> Any:
     return np.asarray(np.rec.fromarrays([column_values(column) for _, column in frame.items()]))
 
 
-def _disk_shuffles(array: da.Array) -> set[str]:
-    layers = (layer for layer in array.dask.layers.values() if layer.is_materialized())
-    names = {key[0] for layer in layers for key in layer if isinstance(key, tuple)}
+def _disk_shuffles(value: Any) -> set[str]:
+    """Those that Dask would use if the caller computed this."""
+    graphs: Iterable[Any] = ()
+    if is_dask_frame(value):
+        graphs = [value.optimize().dask]
+    elif isinstance(value, da.Array):
+        graphs = (layer for layer in value.dask.layers.values() if layer.is_materialized())
+    names = {key[0] for graph in graphs for key in graph if isinstance(key, tuple)}
     return {name for name in names if str(name).startswith(DISK_SHUFFLE)}

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -20,11 +21,14 @@ from .table import Field, Table
 WIDE_ROW_BYTES = 128  # narrower rows take far less time to decode than to fit
 NARROW_BYTES, WIDE_BYTES = 2**26, 2**30  # the most that is held of such rows
 OBJECT_BYTES = 128  # allowed for a value of text, whose size no type states
+PROBES = 64  # of such values in a block, to see whether that is enough
 VIEWED_SHARE = 0.8  # of an array, that a view must show to keep all of it in memory
 
 
 def held_bytes(table: Table, resources: Resources) -> int:
     """The size of the table's lazy arrays if there is room to hold them, and otherwise zero."""
+    if any(f.unread and f.layout.picks and f.array.dtype.hasobject for f in table.fields):
+        return 0  # text that was left out would be held too, and may be of any length
     nbytes = sum(f.array.size * _value_bytes(f.array.dtype) for f in table.fields if f.lazy)
     return nbytes if nbytes <= _room(nbytes / max(table.size, 1), resources) else 0
 
@@ -78,7 +82,7 @@ def _value_bytes(dtype: np.dtype[Any]) -> int:
 def _read(
     label: str, arrays: Sequence[da.Array], most_rows: float, resources: Resources
 ) -> list[list[Any]]:
-    """The blocks of each array; just a ``range`` for any that has over its share of the rows."""
+    """The blocks of each array; just a ``range`` for any that takes over its share of room."""
     groups = [
         [task(_kept, block, most_rows / len(blocks)) for block in blocks.values()]
         for blocks in delayed_blocks(arrays)
@@ -89,7 +93,14 @@ def _read(
 
 def _kept(block: Any, most_rows: float) -> Any:
     block = unmasked(block)
-    if block.ndim and len(block) >= most_rows:
+    if most_rows < math.inf and (len(block) >= most_rows or _has_long_text(block)):
         return range(len(block))
-    few_columns = block.nbytes < VIEWED_SHARE * getattr(block.base, "nbytes", 0)
-    return block.copy("K") if few_columns and not block.flags.c_contiguous else block
+    whole = block.base if isinstance(block.base, np.ndarray) else block
+    whole_rows = block.flags.c_contiguous and block.shape[1:] == whole.shape[1:]
+    return block if whole_rows or block.nbytes >= VIEWED_SHARE * whole.nbytes else block.copy("K")
+
+
+def _has_long_text(block: Any) -> bool:
+    columns = [block[name] for name in block.dtype.names or ()] or [block]
+    probes = (c.flat[:: 1 + c.size // PROBES] for c in columns if c.dtype.hasobject)
+    return any(sum(map(sys.getsizeof, some)) > OBJECT_BYTES * len(some) for some in probes)

@@ -11,6 +11,7 @@ import zarr
 from dask.tokenize import tokenize
 from xarray.backends.zarr import ZarrArrayWrapper
 
+from .dask_frames import refuse_separate_shuffles
 from .gridded import Grid, gridded_table, is_xarray
 from .schema import Features
 from .table import Table, names_of
@@ -38,6 +39,7 @@ def open_table(
     grid = None
     if is_xarray(X):
         table, grid = gridded_table(X, y, weights, features)
+        refuse_separate_shuffles([f.array for f in table.fields if isinstance(f.array, da.Array)])
     else:
         table = tabular_table(feature_columns(X, features), y, weights, count, memory)
     store = _shuffled_source(X)

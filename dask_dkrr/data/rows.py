@@ -23,6 +23,10 @@ BLOCK_BYTES = 2**24
 MOST_BLOCKS = 2**12  # beyond this, blocks grow as far as memory allows, and the graph does not
 BLOCK_COPIES = 6  # the most copies of a block that a task holds: raw, clean, and sorted
 FEWEST_BLOCK_ROWS = 4096
+CHANGED = (
+    "The data has changed or vanished since the fit first read it. Restore it, or wait until it is "
+    "written, and run again. Data drawn at random must have a seed."
+)
 
 Step = Callable[[Any], Block]
 
@@ -72,6 +76,9 @@ class Reader:
         """The rows that have all features, a positive weight and, if there are targets, one."""
         shape = tuple(run.stop - run.start for run in region)
         features, targets, weights = self.columns(pieces)
+        firsts = (role[0] for role in (features, targets, weights) if len(role))
+        if len(shape) == 1 and any(len(column) not in (1, *shape) for column in firsts):
+            raise OSError(CHANGED)  # a partition has other rows than when it was counted
         names = [name for layout in self.layouts[1] for name in layout.names]
         X, y = self.features.encode(features, shape), as_numbers(targets, names, shape)
         w = _checked_weights(weights, shape) if len(weights) else np.ones(len(X))

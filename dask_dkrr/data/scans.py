@@ -11,7 +11,7 @@ from ..numerics.arrays import Block
 from ..numerics.seals import Seal
 from ..storage.workspace import Workspace
 from .holding import held, held_bytes
-from .rows import Rows, block_chunks, block_rows
+from .rows import CHANGED, Rows, block_chunks, block_rows
 from .schema import Features
 from .survey import Survey, survey
 from .table import Chunks, Table
@@ -89,7 +89,8 @@ def _lazy(table: Table) -> bool:
 
 
 def _read_once(table: Table, workspace: Workspace, resources: Resources) -> bool:
-    return not workspace.durable and held_bytes(table, resources) > 0
+    """A table without targets is of unlabelled rows, for which the plan has no room."""
+    return bool(table.targets) and not workspace.durable and held_bytes(table, resources) > 0
 
 
 def _may_change(table: Table, workspace: Workspace, resources: Resources) -> bool:
@@ -100,8 +101,5 @@ def _unchanged(seal: Seal, read: Callable[..., Block], *arguments: Any) -> Block
     """Zarr reads a chunk that is gone as its fill value, without an error."""
     block = read(*arguments)
     if not seal.matches(block):
-        raise OSError(
-            "The data has changed or vanished since the fit first read it. Restore it, or wait "
-            "until it is written, and run again. Data drawn at random must have a seed."
-        )
+        raise OSError(CHANGED)
     return block

@@ -80,7 +80,10 @@ def tabular_table(X: Any, y: Any, weights: Any, count: Count, memory: int | None
     weighting = [] if weights is None else fields_of(weights, "weight", arrays.get("weight"))
     table = Table((0,), features, targets, weighting, has_names(X))
     if count != "nothing":
-        refuse_separate_shuffles([field.array for field in table.fields])
+        inputs = [field.array for field in table.fields]
+        if len(frames) < len(inputs):  # the others were not computed together with the frames
+            inputs += frames.values()
+        refuse_separate_shuffles(inputs)
         table = table.with_fields(counted(table.fields, memory))
     rows = table.features[0].array.shape[0]
     for role, fields in {"y": table.targets, "sample_weight or where": table.weights}.items():
