@@ -1,3 +1,5 @@
+import math
+
 import dask
 import dask.array as da
 import numpy as np
@@ -7,7 +9,8 @@ import pytest
 from dask_dkrr import DKRR, load
 from dask_dkrr.methods import fourier
 from dask_dkrr.numerics.arrays import Block
-from dask_dkrr.numerics.frequencies import Modes, unpack
+from dask_dkrr.numerics.frequencies import MATERN_WRAP, Modes, reach, unpack
+from dask_dkrr.numerics.kernels import FORMULAS
 from dask_dkrr.numerics.lattice import Lattice
 
 
@@ -135,3 +138,10 @@ def test_many_rows_lose_nothing_to_a_large_offset():
     model = estimator(sigma=300, lam=1e-8).fit(np.tile(X, (50, 1)) + offset, np.tile(y, 50))
     expected = oracle.exact(X, y, queries, "gaussian", 300, 1e-8, intercept=True)
     np.testing.assert_allclose(model.predict(queries + offset), expected, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["matern12", "matern32", "matern52"])
+def test_a_matern_kernel_has_died_down_at_its_reach(name):
+    nu, a, b = FORMULAS[name]
+    s = math.sqrt(2 * nu) * reach(FORMULAS[name], 1e-6)
+    assert (1 + a * s + b * s * s) * math.exp(-s) == pytest.approx(MATERN_WRAP, 1e-12)

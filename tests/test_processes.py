@@ -1,7 +1,6 @@
 """What a process loads and holds, and how often it waits for the scheduler."""
 
 import gc
-import math
 import subprocess
 import sys
 
@@ -19,8 +18,6 @@ from dask_dkrr import connect
 from dask_dkrr.data.inputs import open_table
 from dask_dkrr.execution.limits import group_limits
 from dask_dkrr.execution.tasks import copied, flattened, task
-from dask_dkrr.numerics import frequencies
-from dask_dkrr.numerics.kernels import FORMULAS
 from dask_dkrr.storage import workspace
 
 
@@ -66,13 +63,6 @@ def test_the_memory_limit_of_a_job_or_container_is_found(tmp_path, listing, file
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert min(group_limits(tmp_path)) == 500
-
-
-@pytest.mark.parametrize("name", ["matern12", "matern32", "matern52"])
-def test_a_matern_kernel_has_died_down_at_its_reach(name):
-    nu, a, b = FORMULAS[name]
-    s = math.sqrt(2 * nu) * frequencies.reach(FORMULAS[name], 1e-6)
-    assert (1 + a * s + b * s * s) * math.exp(-s) == pytest.approx(frequencies.MATERN_WRAP, 1e-12)
 
 
 def test_workers_that_connect_starts_are_ready_for_tasks():

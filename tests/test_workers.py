@@ -26,8 +26,8 @@ from failures import (
     wait_until,
 )
 
-from dask_dkrr.execution import clusters, remote
-from dask_dkrr.execution.clusters import connect
+from dask_dkrr.execution import queues, remote
+from dask_dkrr.execution.clusters import DASHBOARD, connect
 from dask_dkrr.execution.resources import Resources
 from dask_dkrr.execution.tasks import task, tree_reduce
 from dask_dkrr.storage import workspace
@@ -197,8 +197,8 @@ def test_a_job_finds_its_keys_whatever_the_folder_is_called(kind, tmp_path, monk
     settings |= {"python": "printf '%s\\n'", "job-script-prologue": ["echo prologue"]}
     settings |= {"use-stdin": True}  # or else LSF is asked for its version
     settings = {f"jobqueue.{kind}.{name}": value for name, value in settings.items()}
-    clusters._import_jobqueue()
-    with dask.config.set(settings), clusters._queue(kind) as queue:
+    queues._import_jobqueue()
+    with dask.config.set(settings), queues.open_queue(kind, DASHBOARD) as queue:
         script = queue.job_script() + "\npwd"
         words = subprocess.check_output(["bash", "-c", script], cwd="/", text=True).splitlines()
         assert words[0] == "prologue"

@@ -22,6 +22,7 @@ from ..numerics.arrays import Indices, Matrix
 from ..storage.folders import PathLike
 from ..storage.resuming import keeping, resumable, session
 from .bundles import bundled
+from .chunks import Chunks, coarsened, regions, subdivided
 from .columns import as_numbers, missing_values, unmasked
 from .dask_arrays import recut
 from .dask_frames import is_dask_frame
@@ -29,7 +30,7 @@ from .gridded import Grid
 from .inputs import open_table
 from .rows import BLOCK_BYTES, Reader
 from .schema import Features, Targets
-from .table import Chunks, Table, coarsened, regions, subdivided
+from .table import Table
 from .tabular import feature_columns
 
 TASK_ENTRIES = 2 * 10**9  # kernel entries in a task: a few seconds

@@ -14,10 +14,11 @@ from ..execution.resources import Resources
 from ..execution.tasks import identity, label, shared, task
 from ..numerics.arrays import Block, Indices, Vector
 from .bundles import bundled
+from .chunks import Chunks, Region, regions
 from .columns import Columns, Shape, as_numbers, missing_values
 from .footprint import Place
 from .schema import Features
-from .table import Chunks, Layout, Region, Table, regions
+from .table import Layout, Table
 
 BLOCK_BYTES = 2**24
 MOST_BLOCKS = 2**12  # beyond this, blocks grow as far as memory allows, and the graph does not

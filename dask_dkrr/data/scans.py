@@ -10,11 +10,12 @@ from ..execution.resources import Resources
 from ..numerics.arrays import Block
 from ..numerics.seals import Seal
 from ..storage.workspace import Workspace
+from .chunks import Chunks
 from .holding import held, held_bytes
 from .rows import CHANGED, Rows, block_chunks, block_rows
 from .schema import Features
 from .survey import Survey, survey
-from .table import Chunks, Table
+from .table import Table
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """One description of every kind of input: arrays laid over a grid of rows."""
 
-import itertools
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,12 +11,10 @@ import xarray as xr
 import zarr
 
 from . import zarr_arrays
+from .chunks import Chunks, Region, merged, regions, runs
 from .columns import Columns, unmasked
 from .dask_arrays import delayed_blocks, rechunked, recut
 from .roles import Sign, sign_of
-
-Chunks = tuple[tuple[int, ...], ...]
-Region = tuple[slice, ...]
 
 MOST_DECODES = 4  # of one chunk, in a pass
 
@@ -246,48 +243,10 @@ class Table:
                 grown = extents[axis] * max(1, rows // math.prod(extents))
                 extents[axis] = max(1, min(grown, self.shape[axis]))
         return tuple(
-            _runs(n, extent) if sizes is None or too_large else _merged(sizes, extent * merge)
+            runs(n, extent) if sizes is None or too_large else merged(sizes, extent * merge)
             for n, sizes, extent in zip(self.shape, native, extents, strict=True)
         )
 
 
 def names_of(fields: Sequence[Field]) -> tuple[str, ...]:
     return tuple(name for source in fields for name in source.layout.names)
-
-
-def regions(chunks: Chunks) -> list[Region]:
-    edges = (itertools.pairwise([0, *itertools.accumulate(sizes)]) for sizes in chunks)
-    return list(itertools.product(*([slice(*pair) for pair in pairs] for pairs in edges)))
-
-
-def subdivided(chunks: Chunks, rows: int) -> Chunks:
-    """The same regions, with those of well over ``rows`` rows cut up."""
-    cut = list(chunks)
-    for axis, sizes in enumerate(chunks):
-        if (parts := math.prod(map(max, cut)) // rows) > 1:
-            extent = math.ceil(max(sizes) / parts)
-            cut[axis] = tuple(run for size in sizes for run in _runs(size, extent))
-    return tuple(cut)
-
-
-def coarsened(chunks: Chunks, rows: int) -> Chunks:
-    """The same regions, with neighbours joined as long as they have at most ``rows`` rows."""
-    joined = list(chunks)
-    for axis, sizes in reversed(list(enumerate(chunks))):
-        if (parts := rows // max(1, math.prod(map(max, joined)))) > 1:
-            joined[axis] = _merged(sizes, parts * max(sizes))
-    return tuple(joined)
-
-
-def _runs(n: int, extent: int) -> tuple[int, ...]:
-    return (extent,) * (n // extent) + (n % extent,) * bool(n % extent) or (0,)
-
-
-def _merged(sizes: tuple[int, ...], extent: int) -> tuple[int, ...]:
-    merged = [sizes[0]]
-    for size in sizes[1:]:
-        if extent and merged[-1] + size <= extent:
-            merged[-1] += size
-        else:
-            merged.append(size)
-    return tuple(merged)

@@ -1,9 +1,6 @@
 """Starting or joining a Dask cluster for the length of a ``with`` block."""
 
 import os
-import shlex
-import signal
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -14,14 +11,15 @@ from dask.utils import parse_timedelta
 
 from . import remote
 from .logs import logger, repeating
+from .queues import Jobs, open_queue
 from .resources import THREADS, local_memory, local_threads
 
 LOOPBACK = "127.0.0.1"
+DASHBOARD = f"{LOOPBACK}:0"
 # A terminal sends it to the workers too, and each would print a traceback. The client stops them.
 IGNORE_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
 # What tasks need. Searching it for garbage would slow the import, and then stall tasks at random.
 LOAD_LIBRARY = "import gc; gc.disable(); import dask_dkrr.fitting; gc.freeze(); gc.enable()"
-QUEUES = {"slurm": "SLURMCluster", "pbs": "PBSCluster", "sge": "SGECluster", "lsf": "LSFCluster"}
 
 
 @contextmanager
@@ -57,9 +55,9 @@ def connect(
         if scheduler or scheduler_file:
             client = stack.enter_context(_join(scheduler, scheduler_file))
         elif cluster:
-            queue = stack.enter_context(_queue(cluster))
+            queue = stack.enter_context(open_queue(cluster, DASHBOARD))
             client = stack.enter_context(Client(queue))
-            stack.enter_context(repeating(_Jobs(queue, workers or 1).replace_lost, 1.0))
+            stack.enter_context(repeating(Jobs(queue, workers or 1).replace_lost, 1.0))
         else:
             local = stack.enter_context(_local(workers))
             client = stack.enter_context(Client(local, direct_to_workers=True))
@@ -112,87 +110,8 @@ def _local(workers: int | None) -> Any:
         threads_per_worker=max(1, local_threads() // workers),
         memory_limit=local_memory() // workers,
         host=LOOPBACK,
-        dashboard_address=f"{LOOPBACK}:0",
+        dashboard_address=DASHBOARD,
         scheduler_kwargs={"dashboard": False},
         worker_dashboard_address=None,
         preload=[IGNORE_CTRL_C, LOAD_LIBRARY, *dask.config.get("distributed.worker.preload")],
     )
-
-
-def _queue(kind: str) -> Any:
-    """Workers on other nodes must reach this scheduler, so it admits only those with its key."""
-    from distributed import Security
-
-    if kind not in QUEUES:
-        raise ValueError(f"cluster={kind!r} is not valid. Give one of {', '.join(QUEUES)}.")
-    start = getattr(_import_jobqueue(), QUEUES[kind])
-
-    def setting(name: str) -> Any:
-        return dask.config.get(f"jobqueue.{kind}.{name}", None)
-
-    if not (setting("cores") and setting("memory")):
-        raise ValueError(
-            f"dask-jobqueue does not know the size of a {kind} job. Set jobqueue.{kind}.cores and "
-            f"jobqueue.{kind}.memory in ~/.config/dask/jobqueue.yaml."
-        )
-    own_keys = dask.config.get("distributed.comm.require-encryption", None)
-    prologue = setting("job-script-prologue") or setting("env-extra") or []
-    if not (keys := setting("shared-temp-directory")):
-        # dask-jobqueue writes the keys' paths into the job script unquoted, so they are relative.
-        keys, prologue = os.curdir, [*prologue, f"cd {shlex.quote(os.getcwd())}"]
-    return start(
-        security=Security() if own_keys else True,
-        shared_temp_directory=keys,
-        job_script_prologue=prologue,
-        scheduler_options={"dashboard_address": f"{LOOPBACK}:0", **setting("scheduler-options")},
-    )
-
-
-def _import_jobqueue() -> Any:
-    """The import makes Ctrl-C exit with status 0, which is undone here."""
-    handler = signal.getsignal(signal.SIGINT)
-    try:
-        import dask_jobqueue
-    except ImportError:
-        raise ImportError(
-            "A batch cluster needs dask-jobqueue: pip install 'dask_dkrr[hpc]'."
-        ) from None
-    if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGINT, handler)
-    return dask_jobqueue
-
-
-class _Jobs:
-    """Keeps up the number of workers, which dask-jobqueue's ``scale`` does not."""
-
-    def __init__(self, cluster: Any, workers: int) -> None:
-        self._cluster = cluster
-        self._last_seen: dict[str, float] = {}
-        self._grace = parse_timedelta(dask.config.get("distributed.deploy.lost-worker-timeout"))
-        self._scale([], n=workers)
-
-    def replace_lost(self) -> None:
-        now, jobs = time.monotonic(), set(self._cluster.worker_spec)
-        names = {str(worker.name) for worker in list(self._cluster.scheduler.workers.values())}
-        names |= {name.rpartition("-")[0] for name in names}  # a job may hold several workers
-        self._last_seen |= dict.fromkeys(names & jobs, now)
-        lost = [job for job in jobs if now - self._last_seen.get(job, now) > self._grace]
-        if not lost:
-            return
-        logger.info("Replacing %d worker jobs", len(lost))
-        try:
-            self._scale(lost, jobs=len(jobs) + len(lost))
-        except remote.ClusterError as error:
-            logger.warning("%s", error)
-            self._last_seen |= dict.fromkeys(set(self._cluster.worker_spec) - jobs, now)  # retry
-
-    def _scale(self, lost: list[str], **size: int) -> None:
-        async def scale() -> None:  # in the cluster's own loop, so that a refusal comes back here
-            # New jobs come first and so get new names: Dask cancels a job that has a lost one's.
-            self._cluster.scale(**size)
-            await self._cluster.scale_down(lost)
-
-        try:
-            self._cluster.sync(scale)
-        except (RuntimeError, OSError) as error:
-            raise remote.ClusterError(f"The worker jobs could not be submitted. {error}") from error
