@@ -19,6 +19,7 @@ from dask_dkrr import DKRR
 from dask_dkrr.data import holding, outputs
 from dask_dkrr.data.dask_arrays import recut
 from dask_dkrr.data.inputs import open_table
+from dask_dkrr.data.rows import block_chunks
 from dask_dkrr.execution.resources import IDLE_PROCESS_BYTES, Resources
 from dask_dkrr.storage import workspace
 
@@ -148,11 +149,13 @@ def test_holding_one_column_does_not_keep_its_partition():
     assert bytes_held(frame[[0, 1]].values, frame[2].values) < 4000 * 500 * 8 / 4
 
 
-def test_long_text_is_not_held():
+def test_long_text_is_neither_held_nor_joined():
     def read(i):
         return pd.DataFrame({"a": 0.0, "note": [f"{i} {j} {'word' * 1000}" for j in range(1000)]})
 
-    assert bytes_held(dd.from_map(read, range(4)), only=["a"]) < 4000 * 4000 / 4
+    frame = dd.from_map(read, range(4))
+    assert bytes_held(frame, only=["a"]) < 4000 * 4000 / 4
+    assert block_chunks(open_table(frame)[0], Resources(1, 1, 2**30)) == ((1000,) * 4,)
 
 
 def test_a_held_grid_gives_the_same(monkeypatch):

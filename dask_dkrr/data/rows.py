@@ -50,7 +50,9 @@ def block_chunks(table: Table, resources: Resources, whole_chunks: bool = False)
     rows = block_rows(table.size, table.row_bytes, resources)
     if whole_chunks and not all(table.native_chunks()):
         return table.caller_chunks()
-    return table.chunks(rows, split=not whole_chunks)
+    # Partitions with text are not joined, as it may be far larger than the numbers made of it.
+    texts = any(f.unread and f.array.dtype.names and f.array.dtype.hasobject for f in table.fields)
+    return table.chunks(rows, merge=not texts, split=not whole_chunks)
 
 
 @dataclass(frozen=True)
