@@ -195,6 +195,7 @@ def test_a_job_finds_its_keys_whatever_the_folder_is_called(kind, tmp_path, monk
     monkeypatch.chdir(folder)
     settings = {"cores": 1, "memory": "1GB", "scheduler-options": {"host": "127.0.0.1"}}
     settings |= {"python": "printf '%s\\n'", "job-script-prologue": ["echo prologue"]}
+    settings |= {"worker-extra-args": ["--lifetime", "1h"]}
     settings |= {"use-stdin": True}  # or else LSF is asked for its version
     settings = {f"jobqueue.{kind}.{name}": value for name, value in settings.items()}
     queues._import_jobqueue()
@@ -202,6 +203,8 @@ def test_a_job_finds_its_keys_whatever_the_folder_is_called(kind, tmp_path, monk
         script = queue.job_script() + "\npwd"
         words = subprocess.check_output(["bash", "-c", script], cwd="/", text=True).splitlines()
         assert words[0] == "prologue"
+        assert words[words.index("--lifetime") + 1] == "1h"
+        assert words[words.index("--preload") + 1] == "dask_dkrr.execution.tls"
         assert Path(words[-1], words[words.index("--tls-key") + 1]).is_file()
 
 

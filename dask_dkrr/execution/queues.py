@@ -10,7 +10,7 @@ from typing import Any
 import dask
 from dask.utils import parse_timedelta
 
-from . import remote
+from . import remote, tls
 from .logs import logger
 
 QUEUES = {"slurm": "SLURMCluster", "pbs": "PBSCluster", "sge": "SGECluster", "lsf": "LSFCluster"}
@@ -37,10 +37,15 @@ def open_queue(kind: str, dashboard: str) -> Any:
     if not (keys := setting("shared-temp-directory")):
         # dask-jobqueue writes the keys' paths into the job script unquoted, so they are relative.
         keys, prologue = os.curdir, [*prologue, f"cd {shlex.quote(os.getcwd())}"]
+    arguments = [*(setting("worker-extra-args") or setting("extra") or [])]
+    for module in (*dask.config.get("distributed.worker.preload"), tls.__name__):
+        arguments += ["--preload", shlex.quote(module)]
+    tls.dask_setup()
     return start(
         security=Security() if own_keys else True,
         shared_temp_directory=keys,
         job_script_prologue=prologue,
+        worker_extra_args=[*arguments, "--preload-nanny", tls.__name__],
         scheduler_options={"dashboard_address": dashboard, **setting("scheduler-options")},
     )
 
