@@ -27,7 +27,7 @@ class MethodPlan:
 
     Attributes:
         partitions: How many local problems, or blocks, the rows are split into.
-        passes: How many times the input is read.
+        passes: How many times the fit goes through the rows.
         peak_memory: The most that one worker's process holds, with Python and its libraries.
         scratch: Disk space used during the fit.
         model_size: The size of the saved model.

@@ -63,6 +63,14 @@ def test_a_callable_kernel_matches_the_dense_solution():
     np.testing.assert_allclose(model.predict(queries), dense(model, X, y, queries), atol=5e-3)
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_weight_too_small_for_single_precision_is_no_weight():
+    X, y, queries, w = problem(8000)
+    w[::2] = 1e-45
+    model = estimator().fit(X, y, w)
+    np.testing.assert_allclose(model.predict(queries), dense(model, X, y, queries, w), atol=1e-2)
+
+
 def test_every_row_a_landmark_is_the_exact_fit():
     X, y, queries, _ = problem(300)
     expected = oracle.exact(X, y, queries, "matern32", 1, 1e-6, intercept=True)

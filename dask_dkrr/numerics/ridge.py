@@ -14,6 +14,7 @@ from .kernels import Kernel, RadialKernel, matrix_on, middle
 
 BYTES_PER_ENTRY = 12  # the kernel matrix, and its factor in single precision
 EPSILON = float(np.finfo(np.float64).eps)
+LARGEST_SINGLE = 1e30  # with room for products
 TOLERANCE = 1e-8
 MOST_REFINEMENTS = 6
 QUERY_BATCH = 256
@@ -36,11 +37,12 @@ def factor_with_jitter(make: Callable[[], Matrix], ridge: Vector | float) -> tup
 
 def rough_factor(make: Callable[[DTypeLike], Matrix], ridge: Vector | float) -> Matrix:
     """The factor of ``make(dtype) + diag(ridge)`` on the CPU, in single precision if that works."""
-    matrix = make(np.float32)
-    matrix[np.diag_indices(len(matrix))] += ridge
-    if lapack.cholesky(matrix):
-        return matrix
-    del matrix
+    if np.max(ridge) < LARGEST_SINGLE:
+        matrix = make(np.float32)
+        matrix[np.diag_indices(len(matrix))] += ridge
+        if lapack.cholesky(matrix):
+            return matrix
+        del matrix
     return factor_with_jitter(lambda: make(np.float64), ridge)[0]
 
 
