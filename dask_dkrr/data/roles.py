@@ -1,5 +1,6 @@
 """Recognising longitude, latitude and time, by CF attributes or by their usual names."""
 
+import functools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -33,10 +34,16 @@ class Sign(NamedTuple):
 
 def sign_of(name: str, attrs: Mapping[str, Any], dated_axis: bool = False) -> Sign | None:
     units, standard = str(attrs.get("units", "")).strip().lower(), attrs.get("standard_name")
+    sign = _sign(name, units, None if standard is None else str(standard), attrs.get("axis") == "T")
+    return sign or (Sign(TIME, 0) if dated_axis else None)
+
+
+@functools.lru_cache(1024)  # for a hundred columns, the patterns take a sixth of a small fit
+def _sign(name: str, units: str, standard: str | None, time_axis: bool) -> Sign | None:
     for role, pattern in _UNITS.items():
         if standard in (None, role) and re.fullmatch(pattern, units):
             return Sign(role, 2)
-    if standard == TIME or attrs.get("axis") == "T":
+    if standard == TIME or time_axis:
         return Sign(TIME, 2)
     bare = re.sub(_IN_DEGREES, "", name.strip().lower())
     for role, pattern in _NAMES.items():
@@ -45,7 +52,7 @@ def sign_of(name: str, attrs: Mapping[str, Any], dated_axis: bool = False) -> Si
                 return Sign(role, 2)
             if standard is None and re.fullmatch(pattern, bare):
                 return Sign(role, 1)
-    return Sign(TIME, 0) if dated_axis else None
+    return None
 
 
 def holders(signs: Mapping[str, Sign | None], role: str) -> list[str]:
