@@ -2,11 +2,13 @@
 
 import importlib.util
 import time
+from functools import partial
 
 import numpy as np
 from harness import verdict
 
 AVAILABLE = importlib.util.find_spec("falkon") is not None
+SHORT_SECONDS = 8
 NU = {"matern12": 0.5, "matern32": 1.5, "matern52": 2.5}
 
 
@@ -64,6 +66,14 @@ def falkon_path(problem, model, landmarks, dtype, iterations, store_kernel, leas
     return path
 
 
+def fastest(run):
+    """A short fit gets three tries, as ours does: the first one also faults its memory in."""
+    path = run()
+    if path[-1][0] > SHORT_SECONDS:
+        return path
+    return min(path, run(), run(), key=lambda each: each[-1][0])
+
+
 def race(label, problem, model, landmarks, iterations, storing=(True, False), least_lam=0):
     """Run Falkon with each of its settings, and print when each came within 0.5% of its best.
 
@@ -75,10 +85,9 @@ def race(label, problem, model, landmarks, iterations, storing=(True, False), le
         needed = iterations
         for stored in storing:
             setting = f"{dtype}, K {'stored' if stored else 'recomputed'}"
+            run = partial(falkon_path, problem, model, landmarks, dtype, needed, stored, least_lam)
             try:
-                paths[setting] = path = falkon_path(
-                    problem, model, landmarks, dtype, needed, stored, least_lam
-                )
+                paths[setting] = path = fastest(run)
             except RuntimeError as error:
                 print(f"{label}, Falkon ({setting}) failed: {str(error)[:80]}")
                 break
