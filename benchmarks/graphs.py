@@ -62,6 +62,8 @@ class Recorder(Resources):
         self.graphs.append(Graph(label, len(tasks), nbytes, self.times[-1] - self.times[-2]))
         if label == "Routing rows":
             return (routed(work),)
+        if label == "Preconditioning":  # of a sample, and needed for the next graph
+            return Resources.here().compute(label, work)
         if label != "Surveying":
             raise LastStageError
         return ()
