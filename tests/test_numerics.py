@@ -1,6 +1,8 @@
 """The compiled loops and factorisations, and how they share the cores."""
 
+import os
 import pickle
+import subprocess
 import sys
 import threading
 from contextlib import nullcontext
@@ -33,6 +35,28 @@ def test_fused_loops_equal_the_oracle(name, features, rows, centres, targets):
     assert_allclose(kernel.matrix(A, B), expected, rtol=0, atol=1e-11)
     assert_allclose(kernel.matrix(A, B, np.float32), expected, rtol=0, atol=2e-5)
     assert_allclose(kernel.product(A, B, vectors), expected @ vectors, rtol=0, atol=1e-10)
+
+
+@pytest.mark.parametrize(("name", "features"), [("gaussian", 8), ("matern32", 2)])
+@pytest.mark.parametrize("rows", [0, 1, 7, 8, 255, 256, 257, 777])
+@pytest.mark.parametrize(("centres", "targets"), [(1, 1), (64, 1), (150, 3)])
+def test_fused_gradient_equals_the_oracle(name, features, rows, centres, targets):
+    rng = np.random.default_rng(0)
+    A, B = rng.normal(size=(rows, features)), rng.normal(size=(centres, features))
+    y, vectors = rng.normal(size=(rows, targets)), rng.normal(size=(centres, targets))
+    block, widths = Block(A, y, rng.random(rows), np.arange(rows)), np.full(features, 3.0)
+    values = oracle.kernel_matrix(A, B, name, widths)
+    expected = values.T @ (block.w[:, None] * (values @ vectors - y))
+    for dtype, share in ((np.float64, 1e-12), (np.float32, 1e-5)):
+        found = RadialKernel(name, widths).gradient(block, B, vectors, dtype)
+        assert_allclose(found, expected, rtol=0, atol=share * np.abs(expected).max())
+
+
+def test_loops_are_right_on_a_processor_with_other_tiles(tmp_path):
+    plain = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
+    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "fused or solved"]
+    run = subprocess.run(command, env=os.environ | plain, capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout
 
 
 @pytest.mark.parametrize("name", oracle.KERNELS)

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import numba
 import numpy as np
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -22,6 +23,12 @@ OPTIONS: dict[str, Any] = {
 }
 
 
+def has_feature(name: str) -> bool:
+    """Whether the processor that loops are compiled for has this LLVM feature."""
+    chosen = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
+    return f"+{name}" in (get_host_cpu_features() if chosen is None else chosen).split(",")
+
+
 def compiled(function: Function) -> Function:
     """Compile ``function`` to run without the GIL, cached on disk where that is possible."""
     try:
@@ -33,6 +40,11 @@ def compiled(function: Function) -> Function:
 def inner(function: Function) -> Function:
     """Compile ``function`` only as part of compiled callers. Python calls it as it is."""
     return register_jitable(**OPTIONS)(function)
+
+
+def inlined(function: Function) -> Function:
+    """A part of its compiled callers' loops, which allocates nothing."""
+    return register_jitable(forceinline=True, _nrt=False, **OPTIONS)(function)
 
 
 def primitive(generator: Callable[..., Any]) -> Callable[..., Any]:

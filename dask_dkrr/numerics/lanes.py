@@ -5,6 +5,7 @@ processor independent work to overlap; loops left to the auto-vectoriser wait on
 Nothing here checks bounds, except that rows past a matrix's last one stand for the last.
 """
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -15,11 +16,12 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
+from numba.np.arrayobj import populate_array
 from numpy.polynomial import Chebyshev, Polynomial
 
-from .compiler import primitive
+from .compiler import has_feature, primitive
 
-ROWS = 4
+ROWS = 8 if has_feature("avx512f") else 4  # eight registers, with AVX-512 or AVX2
 ROW_BYTES = 64
 _FLAGS = ("contract",)  # an instruction without flags would get those that allow reordering
 _INDEX = ir.IntType(32)
@@ -164,6 +166,23 @@ def width(context: Any, like: Any) -> Any:
     return types.intp(like), lambda context, *_: context.get_constant(types.intp, columns)
 
 
+@primitive
+def empty(context: Any, n: Any, m: Any, like: Any) -> Any:
+    """A matrix that starts on a cache line: a tile that straddles two is slower to reach."""
+    kind = types.Array(like.dtype, 2, "C")
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        array, (n, m, _) = context.make_array(kind)(context, builder), values
+        itemsize = n.type(like.dtype.bitwidth // 8)
+        pitch = builder.mul(m, itemsize)
+        memory = context.nrt.meminfo_alloc_aligned(builder, builder.mul(n, pitch), ROW_BYTES)
+        data = builder.bitcast(context.nrt.meminfo_data(builder, memory), array.data.type)
+        populate_array(array, data, [n, m], [pitch, itemsize], itemsize, memory)
+        return array._getvalue()
+
+    return kind(types.intp, types.intp, like), generate
+
+
 def _access(build: Callable[..., Any]) -> Callable[..., Any]:
     """``build`` gets the addresses of ``matrix[i : i + ROWS, j]``, and the type of a tile's row."""
 
@@ -232,6 +251,14 @@ def store_row_sums(builder: Any, starts: list[Any], row: Any, tile: Any) -> None
     """Store only a first column: the sum of each row."""
     for start, values in reversed([*zip(starts, _unstacked(builder, tile), strict=True)]):
         builder.store(_summed(builder, values), start)
+
+
+@_writer
+def add_column_sums(builder: Any, starts: list[Any], row: Any, tile: Any) -> None:
+    """Add to only a first row: the sum of each column."""
+    terms = [*_unstacked(builder, tile), _run(builder, starts[0], row)]
+    sums = functools.reduce(functools.partial(builder.fadd, flags=_FLAGS), terms)
+    builder.store(sums, builder.bitcast(starts[0], row.as_pointer()), align=1)
 
 
 @primitive

@@ -37,7 +37,7 @@ def _evidence(
         for k in range(d):
             rows[i, k] = (X[i, k] - X[0, k]) * scales[k]
     columns, out = loops.padded_columns(rows), loops.zeros(2, d + 2, X)
-    inverse = np.empty((n, columns.shape[1]), X.dtype)
+    inverse = lanes.empty(n, columns.shape[1], X)
     loops.fill(inverse, rows, columns, profile, YES)
     for i in range(n):
         inverse[i, i] += noise / w[i] if noise > LEAST_RIDGE * w[i] else LEAST_RIDGE

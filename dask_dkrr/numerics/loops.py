@@ -5,11 +5,13 @@ distance or its square. ``profile`` is ``(takes the root, a, b)``. Inner loops r
 centres, so these and the vectors that multiply them arrive as :func:`padded_columns`.
 """
 
+from typing import Any
+
 import numpy as np
 
 from . import lanes
 from .arrays import Indices, Matrix, Vector
-from .compiler import NO, Flag, as_written, compiled, inner
+from .compiler import Flag, as_written, compiled, inlined, inner
 from .lanes import ROWS, across, down, halvings, load, store
 
 Profile = tuple[bool, float, float]
@@ -18,9 +20,8 @@ GEMM_FEATURES = 5
 # In each precision, entries stop falling far below rounding, yet before products become denormal.
 MOST_HALVINGS = 42, 340
 RUN = lanes.ROW_BYTES // 4  # whole tiles in either precision
-PANEL_ROWS = 32
-SHORT_SUM = 8 * PANEL_ROWS
-PANEL_COLUMNS = 33 * RUN
+SHORT_SUM = 256
+CACHED_COLUMNS = 33 * RUN
 
 
 @inner
@@ -34,7 +35,7 @@ def padded_width(n: int) -> int:
 def zeros(n: int, m: int, like: Matrix) -> Matrix:
     """Compiles in a fraction of the time that ``np.zeros`` takes."""
     as_written()
-    out = np.empty((n, m), like.dtype)
+    out = lanes.empty(n, m, like)
     for i in range(n):
         for j in range(m):
             out[i, j] = 0
@@ -58,74 +59,80 @@ def padded_columns(rows: Matrix) -> Matrix:
 def gathered(rows: Matrix, which: Indices, origin: Vector) -> Matrix:
     """``rows[which] - origin``."""
     as_written()
-    out = np.empty((len(which), len(origin)), rows.dtype)
+    out = lanes.empty(len(which), len(origin), rows)
     for i in range(len(which)):
         for k in range(len(origin)):
             out[i, k] = rows[which[i], k] - origin[k]
     return out
 
 
-@compiled
-def fill(out: Matrix, rows: Matrix, centres: Matrix, profile: Profile, upper: Flag) -> None:
-    """``out[i, j] = K(rows[i], centres[:, j])``, only for ``j >= i`` if ``upper``.
+@inlined
+def _take(doubled: Matrix, rows: Matrix, i: int) -> tuple[Any, bool]:
+    """Prepare ``rows[i : i + ROWS]``: their squared norms, and whether to use a GEMM.
 
     With many features, distances come from a fused GEMM, ``|x|² - 2 x·u + |u|²``: half the
     arithmetic of differences, but it cancels, so rows far from the origin do not use it.
     """
-    as_written()
-    root, a, b = profile
-    n, d = rows.shape
-    single, step = out.itemsize == 4, lanes.width(out)
-    rounding, safe_norm = (8 * 2.0**-23, 32) if single else (8 * 2.0**-52, 1024)
-    most, doubled = MOST_HALVINGS[0 if single else 1], np.empty((ROWS, d), out.dtype)
-    for i in range(0, n, ROWS):
-        norms = lanes.zeros(out)
+    (n, d), norms = rows.shape, lanes.zeros(rows)
+    for k in range(d):
+        norms = norms + down(rows, i, k) * down(rows, i, k)
+        for r in range(ROWS):
+            doubled[r, k] = 2 * rows[min(i + r, n - 1), k]
+    safe_norm = 32 if rows.itemsize == 4 else 1024
+    return norms, d >= GEMM_FEATURES and lanes.total(norms) < safe_norm * ROWS * lanes.width(rows)
+
+
+@inlined
+def _entries(
+    rows: Matrix, i: int, doubled: Matrix, taken: Any, centres: Matrix, j: int, profile: Profile
+) -> Any:
+    """The tile of K that starts at ``rows[i]`` and ``centres[:, j]``."""
+    (root, a, b), (norms, by_gemm), d = profile, taken, rows.shape[1]
+    single = lanes.width(rows) == RUN
+    most, rounding = MOST_HALVINGS[0 if single else 1], 8 * (2.0**-23 if single else 2.0**-52)
+    if by_gemm:
+        s = across(centres, d, j) + norms
         for k in range(d):
-            norms = norms + down(rows, i, k) * down(rows, i, k)
-            for r in range(ROWS):
-                doubled[r, k] = 2 * rows[min(i + r, n - 1), k]
-        by_gemm = d >= GEMM_FEATURES and lanes.total(norms) < safe_norm * ROWS * step
+            s = s - across(centres, k, j) * down(doubled, 0, k)
+        if root:
+            s = lanes.zero_below(s, norms * rounding)
+    else:
+        s = lanes.zeros(rows)
+        for k in range(d):
+            difference = across(centres, k, j) - down(rows, i, k)
+            s = s + difference * difference
+    if root:
+        s = lanes.sqrt(lanes.smaller(s, most * most))
+        return (1.0 + s * (a + b * s)) * halvings(s)
+    return halvings(lanes.smaller(s, most))
+
+
+@compiled
+def fill(out: Matrix, rows: Matrix, centres: Matrix, profile: Profile, upper: Flag) -> None:
+    """``out[i, j] = K(rows[i], centres[:, j])``, only for ``j >= i`` if ``upper``."""
+    as_written()
+    doubled, step = lanes.empty(ROWS, rows.shape[1], rows), lanes.width(out)
+    for i in range(0, len(rows), ROWS):
+        taken = _take(doubled, rows, i)
         for j in range(i - i % step if upper else 0, centres.shape[1], step):
-            if by_gemm:
-                s = across(centres, d, j) + norms
-                for k in range(d):
-                    s = s - across(centres, k, j) * down(doubled, 0, k)
-                if root:
-                    s = lanes.zero_below(s, norms * rounding)
-            else:
-                s = lanes.zeros(out)
-                for k in range(d):
-                    difference = across(centres, k, j) - down(rows, i, k)
-                    s = s + difference * difference
-            if root:
-                s = lanes.sqrt(lanes.smaller(s, most * most))
-                store(out, i, j, (1.0 + s * (a + b * s)) * halvings(s))
-            else:
-                store(out, i, j, halvings(lanes.smaller(s, most)))
+            store(out, i, j, _entries(rows, i, doubled, taken, centres, j, profile))
 
 
-@inner
-def _multiply(out: Matrix, panel: Matrix, vectors: Matrix) -> None:
-    """``out = panel vectorsᵀ``."""
-    as_written()
-    for t in range(out.shape[1]):
-        for i in range(0, len(panel), ROWS):
-            total = lanes.zeros(panel)
-            for j in range(0, panel.shape[1], lanes.width(panel)):
-                total = total + load(panel, i, j) * across(vectors, t, j)
-            lanes.store_row_sums(out, i, t, total)
+@inlined
+def _add_tile(totals: Matrix, tile: Any, vectors: Matrix, j: int) -> None:
+    """Add ``tile * vectors[t, j:]`` to a tile of ``totals`` for each t."""
+    for t in range(len(vectors) - 1):
+        at = t * lanes.width(totals)
+        store(totals, 0, at, load(totals, 0, at) + tile * across(vectors, t, j))
 
 
-@inner
-def _add_transposed(sums: Matrix, panel: Matrix, vectors: Matrix) -> None:
-    """Add ``vectorsᵀ panel``, each of whose rows is spread over ``ROWS`` rows of ``sums``."""
-    as_written()
-    for t in range(vectors.shape[1]):
-        for j in range(0, panel.shape[1], lanes.width(panel)):
-            total = load(sums, ROWS * t, j)
-            for i in range(0, len(panel), ROWS):
-                total = total + load(panel, i, j) * down(vectors, i, t)
-            store(sums, ROWS * t, j, total)
+@inlined
+def _collect(values: Matrix, totals: Matrix) -> None:
+    """Sum the rows of each tile into a column of ``values``, and start the tiles afresh."""
+    for t in range(values.shape[1]):
+        at = t * lanes.width(totals)
+        lanes.store_row_sums(values, 0, t, load(totals, 0, at))
+        store(totals, 0, at, lanes.zeros(totals))
 
 
 @compiled
@@ -142,26 +149,31 @@ def add_products(
     origins: Matrix,
     profile: Profile,
 ) -> None:
-    """Add weighted values of several expansions, with only a panel of K in existence at a time.
+    """Add weighted values of several expansions, with only a tile of K in existence at a time.
 
     Expansion g has ``members[bounds[g, 0] : bounds[g, 1]]`` of the rows, which lie around
     ``origins[g]``. It is evaluated at ``X[queries[spans[g] : spans[g + 1]]]``.
     """
     as_written()
-    values = np.empty((PANEL_ROWS, out.shape[1]), out.dtype)
+    targets, step = out.shape[1], lanes.width(out)
+    values, totals = zeros(ROWS, targets, out), zeros(ROWS, targets * step, out)
+    doubled = lanes.empty(ROWS, X.shape[1], out)
     for group in range(len(bounds)):
-        for start in range(bounds[group, 0], bounds[group, 1], PANEL_COLUMNS):
-            stop = min(start + PANEL_COLUMNS, bounds[group, 1])
+        first = spans[group]
+        local = gathered(X, queries[first : spans[group + 1]], origins[group])
+        for start in range(bounds[group, 0], bounds[group, 1], CACHED_COLUMNS):
+            stop = min(start + CACHED_COLUMNS, bounds[group, 1])
             centres = padded_columns(gathered(rows, members[start:stop], origins[group]))
             vectors = padded_columns(coefficients[start:stop])
-            panel = np.empty((PANEL_ROWS, centres.shape[1]), out.dtype)
-            for first in range(spans[group], spans[group + 1], PANEL_ROWS):
-                some = queries[first : min(first + PANEL_ROWS, spans[group + 1])]
-                fill(panel[: len(some)], gathered(X, some, origins[group]), centres, profile, NO)
-                _multiply(values[: len(some)], panel[: len(some)], vectors)
-                for i in range(len(some)):
-                    for t in range(out.shape[1]):
-                        out[some[i], t] += weights[first + i] * values[i, t]
+            for i in range(0, len(local), ROWS):
+                taken = _take(doubled, local, i)
+                for j in range(0, stop - start, step):
+                    tile = _entries(local, i, doubled, taken, centres, j, profile)
+                    _add_tile(totals, tile, vectors, j)
+                _collect(values, totals)
+                for r in range(min(ROWS, len(local) - i)):
+                    for t in range(targets):
+                        out[queries[first + i + r], t] += weights[first + i + r] * values[r, t]
 
 
 def product(rows: Matrix, centres: Matrix, vectors: Matrix, profile: Profile) -> Matrix:
@@ -177,25 +189,36 @@ def product(rows: Matrix, centres: Matrix, vectors: Matrix, profile: Profile) ->
 def gradient(
     rows: Matrix, y: Matrix, w: Vector, centres: Matrix, vectors: Matrix, profile: Profile
 ) -> Matrix:
-    """``Kᵀ diag(w) (K vectors - y)``, as padded columns. Each entry of K is computed once."""
+    """``Kᵀ diag(w) (K vectors - y)``, as padded columns. Each entry of K is computed once.
+
+    A row's residual is known only at its end, so its entries wait until the next rows' are made.
+    """
+    as_written()
     columns, weights = padded_columns(centres), padded_columns(vectors)
-    targets = vectors.shape[1]
-    out = zeros(targets, columns.shape[1], y)
-    panel = zeros(PANEL_ROWS, columns.shape[1], rows)
-    residuals = zeros(PANEL_ROWS, targets, rows)
-    sums = zeros(ROWS * targets, columns.shape[1], rows)
-    for first in range(0, len(rows), PANEL_ROWS):
-        count = min(PANEL_ROWS, len(rows) - first)
-        fill(panel[:count], rows[first : first + count], columns, profile, NO)
-        _multiply(residuals, panel, weights)
-        for i in range(PANEL_ROWS):
+    n, targets, width, step = len(rows), vectors.shape[1], columns.shape[1], lanes.width(rows)
+    out, sums = zeros(targets, width, y), zeros(targets, width, rows)
+    waiting, residuals = zeros(ROWS, width, rows), zeros(ROWS, targets, rows)
+    totals, doubled = zeros(ROWS, targets * step, rows), zeros(ROWS, rows.shape[1], rows)
+    for first in range(0, n + ROWS if n else 0, ROWS):
+        i = min(first, n - 1)
+        taken = _take(doubled, rows, i)
+        for j in range(0, len(centres), step):
+            tile, earlier = (
+                _entries(rows, i, doubled, taken, columns, j, profile),
+                load(waiting, 0, j),
+            )
+            store(waiting, 0, j, tile)
+            _add_tile(totals, tile, weights, j)
             for t in range(targets):
-                error = w[first + i] * (residuals[i, t] - y[first + i, t]) if i < count else 0
-                residuals[i, t] = error
-        _add_transposed(sums, panel, residuals)
-        if first % SHORT_SUM == 0 or first + count == len(rows):
-            for r in range(len(sums)):  # the long sums are kept in double precision
-                for j in range(out.shape[1]):
-                    out[r // ROWS, j] += sums[r, j]
-                    sums[r, j] = 0
+                lanes.add_column_sums(sums, t, j, earlier * down(residuals, 0, t))
+        _collect(residuals, totals)
+        for r in range(ROWS):
+            for t in range(targets):
+                row = first + r
+                residuals[r, t] = w[row] * (residuals[r, t] - y[row, t]) if row < n else 0
+        if first % SHORT_SUM == 0 or first >= n:
+            for t in range(targets):  # the long sums are kept in double precision
+                for j in range(width):
+                    out[t, j] += sums[t, j]
+                    sums[t, j] = 0
     return out

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import device, lapack, loops
+from . import device, lanes, lapack, loops
 from .arrays import Indices, Matrix, Vector
 from .cholesky import factor_padded
 from .compiler import NO, YES, as_written, compiled, inner
@@ -177,7 +177,7 @@ def _solve_groups(
         gram, definite = _system(rows, ridge, some, profile)
         if not (definite and factor_padded(gram)):
             continue
-        c = np.empty((y.shape[1], len(some)), y.dtype)
+        c = lanes.empty(y.shape[1], len(some), y)
         for i in range(len(some)):
             for t in range(len(c)):
                 c[t, i] = y[some[i], t]
@@ -211,7 +211,7 @@ def group_variances(
         columns = loops.padded_columns(loops.gathered(rows, some, origin))
         for first in range(spans[group], spans[group + 1], QUERY_BATCH):
             batch = queries[first : min(first + QUERY_BATCH, spans[group + 1])]
-            whitened = np.empty((len(batch), columns.shape[1]), rows.dtype)
+            whitened = lanes.empty(len(batch), columns.shape[1], rows)
             loops.fill(whitened, loops.gathered(X, batch, origin), columns, profile, NO)
             lapack.substitute(gram, whitened, False)
             for i in range(len(batch)):
@@ -229,7 +229,7 @@ def _system(
     as_written()
     local = loops.gathered(rows, some, rows[some[len(some) // 2]])
     columns = loops.padded_columns(local)
-    gram, definite = np.empty((len(some), columns.shape[1]), rows.dtype), True
+    gram, definite = lanes.empty(len(some), columns.shape[1], rows), True
     loops.fill(gram, local, columns, profile, YES)
     for i in range(len(some)):
         gram[i, i] += ridge[some[i]]
