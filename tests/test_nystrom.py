@@ -6,10 +6,12 @@ import pytest
 
 from dask_dkrr import DKRR, load
 from dask_dkrr.execution.resources import Resources
-from dask_dkrr.methods import nystrom
+from dask_dkrr.methods import nystrom, preconditioning
+from dask_dkrr.numerics.arrays import Block
 from dask_dkrr.numerics.kernels import RadialKernel
 from dask_dkrr.numerics.ridge import rough_factor, solve_factored
 from dask_dkrr.numerics.spread import SampledSpread
+from dask_dkrr.numerics.thinning import thinned
 
 
 def problem(n, d=4, targets=()):
@@ -78,7 +80,7 @@ def test_every_row_a_landmark_is_the_exact_fit():
 
 
 def test_an_unconverged_solve_is_replaced_by_the_direct_one(monkeypatch):
-    monkeypatch.setattr(nystrom, "MOST_PASSES", 1)
+    monkeypatch.setattr(nystrom, "_most_passes", lambda *_: 1)
     X, y, queries, _ = problem(8000)
     model = estimator().fit(X, y)
     assert (model.report_["solver"], model.report_["passes"]) == ("direct", 4)
@@ -142,3 +144,46 @@ def test_a_rough_factor_is_as_precise_as_it_must_be(smallest, dtype):
     factor = rough_factor(matrix.astype, 0.0)
     assert factor.dtype == dtype
     np.testing.assert_allclose(solve_factored(factor, matrix), np.eye(100), atol=1e-3)
+
+
+def test_rows_in_the_tails_do_not_slow_the_iteration(monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(30_000, 4))
+    y = np.sin(X[:, 0] * X[:, 1]) + X[:, 2] * np.cos(X[:, 3]) + 0.1 * rng.normal(size=len(X))
+    settings = {"kernel": "gaussian", "sigma": 2.0, "lam": 1e-7, "n_basis": 600}
+    monkeypatch.setattr(nystrom, "PATIENT_PASSES", 200)
+    model = estimator(**settings).fit(X, y)
+    monkeypatch.setattr(preconditioning, "thinned", lambda rows, count, _: uniform(rows, count))
+    assert model.report_["passes"] < 0.7 * estimator(**settings).fit(X, y).report_["passes"]
+
+
+def uniform(rows, count):
+    some = rows.take(slice(count))
+    return some._replace(w=some.w * rows.w.sum() / some.w.sum())
+
+
+@pytest.mark.parametrize("copies", [0, 15_000, 20_000])
+def test_thinned_rows_stand_for_all(copies):
+    rng = np.random.default_rng(0)
+    X, w = rng.standard_t(5, (20_000, 2)), rng.lognormal(size=20_000)
+    X[rng.permutation(len(X))[:copies]] = 0.5
+    rows = Block(X, X, w, np.arange(len(X)))
+    guide = SampledSpread.of(
+        None, RadialKernel("gaussian", np.ones(2)), rows.take(slice(50)), 1e-8, 0
+    )
+    some = thinned(rows, 4000, guide)
+    assert 3600 < some.size <= 4000
+    assert some.w.sum() == pytest.approx(w.sum())
+    squares = [np.average(each.X**2, axis=0, weights=each.w) for each in (some, rows)]
+    np.testing.assert_allclose(*squares, rtol=0.1)
+
+
+@pytest.mark.parametrize(("draw", "trimmed"), [("uniform", True), ("normal", False)])
+def test_landmarks_are_left_out_only_if_the_tails_do_not_need_them(draw, trimmed):
+    rng = np.random.default_rng(3)
+    X = getattr(rng, draw)(size=(20_000, 4))
+    y = np.sin(X[:, 0] * X[:, 1]) + X[:, 2] * np.cos(X[:, 3]) + 0.1 * rng.normal(size=len(X))
+    model = estimator(kernel="gaussian", sigma=2.0, lam=1e-7, n_basis=600).fit(X, y)
+    assert (model.report_["n_basis"] < 300) == trimmed
+    error = model.predict(X) - dense(model, X, y, X)
+    assert np.sqrt(np.mean(error**2)) < 2e-3 * y.std()

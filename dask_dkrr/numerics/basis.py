@@ -11,7 +11,10 @@ from .arrays import Block, Indices, Matrix
 from .kernels import Expansion, Kernel, matrix_on
 from .ridge import factor_with_jitter, solve_factored
 
+Equations = tuple[Matrix, Matrix]  # a Hessian and a right-hand side
+
 DEPENDENT = 1e-13  # a landmark that the others explain to within this share adds only rounding
+NEGLIGIBLE = 0.1  # of lam: what is left of a landmark below this, the penalty suppresses
 BATCH_ROWS = 1024
 GPU_BATCH_ROWS = 8192
 
@@ -40,6 +43,23 @@ class Basis:
         taken = device.solver(gram).pivoted_cholesky(gram, tolerance)
         return cls(kernel, candidates[taken], np.triu(gram[: len(taken), : len(taken)]), taken)
 
+    def trimmed(self, X: Matrix, lam: float) -> "Basis":
+        """Without the landmarks that the others nearly explain, if that loses nothing at ``X``.
+
+        Their slight differences may be all that reaches rows in the tails. A variance of ``lam``
+        left at ``X`` is worth at most one degree of freedom.
+        """
+        pivots = device.fetched(self.factor.diagonal()) ** 2
+        count = np.count_nonzero(pivots > min(NEGLIGIBLE * lam, 1e-6 * pivots[0]))
+        if count == self.size:
+            return self
+        factor = self.factor[:count, :count].copy()
+        lean = Basis(self.kernel, self.landmarks[:count], factor, self.taken[:count])
+        for some in (X[:32], X):  # most failures show at once
+            if self.kernel.diagonal(some).sum() - (lean.features(some) ** 2).sum() > lam * len(X):
+                return self
+        return lean
+
     @property
     def size(self) -> int:
         return len(self.landmarks)
@@ -58,16 +78,16 @@ class Basis:
         """The function with these weights on the features."""
         return Expansion(self.kernel, self.landmarks, self._substitute(weights, True))
 
-    def normal_equations(self, block: Block) -> tuple[Matrix, Matrix]:
+    def normal_equations(self, block: Block) -> Equations:
         """``Φᵀ diag(w) Φ`` (its upper triangle) and ``Φᵀ diag(w) y``."""
         hessian, moment = self.resident_equations(block)
         return device.fetched(hessian), moment
 
-    def resident_equations(self, block: Block) -> tuple[Matrix, Matrix]:
+    def resident_equations(self, block: Block) -> Equations:
         """The same, with the matrix left on the device that summed it, to be factored there."""
         return self._placed(block.size)._sums(block)
 
-    def own_equations(self, candidates: Block, more: Block) -> tuple[Matrix, Matrix]:
+    def own_equations(self, candidates: Block, more: Block) -> Equations:
         """Those of ``more`` and of the rows that became landmarks, whose features are ``U``."""
         _, y, w, _ = candidates.take(self.taken)
         root = np.sqrt(w).astype(self.factor.dtype)
@@ -90,12 +110,12 @@ class Basis:
         device.solver(self.factor).substitute(self.factor, values, False)
         return values
 
-    def _sums(self, block: Block) -> tuple[Matrix, Matrix]:
+    def _sums(self, block: Block) -> Equations:
         hessian = np.zeros((self.size, self.size), self.factor.dtype, like=self.factor)
         moment = np.zeros((self.size, block.y.shape[1]), like=self.factor)
         return self._added(hessian, moment, block)
 
-    def _added(self, hessian: Matrix, moment: Matrix, block: Block) -> tuple[Matrix, Matrix]:
+    def _added(self, hessian: Matrix, moment: Matrix, block: Block) -> Equations:
         dtype = self.factor.dtype
         step = GPU_BATCH_ROWS if device.gpu_holding(self.factor) else BATCH_ROWS
         for start in range(0, block.size, step):
@@ -111,6 +131,11 @@ class Basis:
         rows = device.beside(self.factor, np.array(columns.T, order="C"))
         device.solver(self.factor).substitute(self.factor, rows, backward)
         return np.ascontiguousarray(device.fetched(rows).T)
+
+
+def summed(parts: list[Equations]) -> Equations:
+    hessians, moments = zip(*parts, strict=True)
+    return sum(hessians[1:], hessians[0]), sum(moments[1:], moments[0])
 
 
 def solve_normal_equations(hessian: Matrix, moment: Matrix, ridge: float) -> tuple[Matrix, float]:

@@ -14,7 +14,7 @@ from . import device, loops
 from .arrays import Block, Matrix, Vector
 from .record import Record
 
-CALLABLE_BATCH = 1024
+CALLABLE_BATCH, DIAGONAL_BATCH = 1024, 128
 FEW_ROWS = 4
 
 
@@ -168,9 +168,8 @@ class CallableKernel(Record):
         return out
 
     def diagonal(self, A: Matrix) -> Vector:
-        return np.concatenate(
-            [self.matrix(A[rows], A[rows]).diagonal() for rows in _batches(len(A))]
-        )
+        batches = _batches(len(A), DIAGONAL_BATCH)
+        return np.concatenate([self.matrix(A[rows], A[rows]).diagonal() for rows in batches])
 
 
 Kernel = RadialKernel | CallableKernel
@@ -220,5 +219,5 @@ def middle(X: Matrix) -> Vector:
     return some[len(some) // 2]
 
 
-def _batches(n: int) -> list[slice]:
-    return [slice(start, start + CALLABLE_BATCH) for start in range(0, n, CALLABLE_BATCH)]
+def _batches(n: int, size: int = CALLABLE_BATCH) -> list[slice]:
+    return [slice(start, start + size) for start in range(0, n, size)]

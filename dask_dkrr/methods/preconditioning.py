@@ -1,0 +1,124 @@
+"""A fit on shared landmarks to a sample, which starts and steers the fit to all rows."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ..execution.resources import Resources, factoring
+from ..execution.tasks import shared, task
+from ..numerics import device
+from ..numerics.arrays import Block, Matrix, Vector, even_bounds
+from ..numerics.basis import Basis, Equations, summed
+from ..numerics.kernels import Expansion, RadialKernel
+from ..numerics.ridge import factor_with_jitter, rough_factor, solve_factored
+from ..numerics.spread import SampledSpread
+from ..numerics.thinning import thinned
+from .interface import Job, Sizes, Units
+
+TOLERANCE = 1e-3  # on the error of the fitted values, as a share of the target's spread
+RESIDUAL_TOLERANCE = 2e-2  # and as a share of the residuals' spread
+PROBES = 256
+POOL_ROWS, POOL_BYTES = 2**16, 2**23
+LANDMARK_WEIGHT = 0.6  # of an average chosen row's: the basis fits its own rows unusually well
+
+
+class Start(NamedTuple):
+    factor: Matrix
+    weights: Matrix
+    tolerance: Vector
+    single: bool  # whether single precision suffices
+
+
+def chosen_rows(rows: int, m: int) -> int:
+    """A larger sample saves passes, which pays when there are many rows."""
+    return int(np.clip(rows // 16, 3 * m, 12 * m))
+
+
+def pool_rows(sizes: Sizes, m: int) -> int:
+    """From how many rows those are chosen."""
+    chosen = chosen_rows(sizes.rows, m)
+    return int(np.clip(min(POOL_ROWS, POOL_BYTES // sizes.row_bytes), chosen, 6 * chosen))
+
+
+def precondition(job: Job, basis: Basis, lam: float) -> Start:
+    survey = job.data.survey
+    spread, probes = Units.of(survey).spread, survey.sample.take(slice(-PROBES, None))
+    rough = basis.in_precision(np.float32)
+    single = isinstance(basis.kernel, RadialKernel) and _rounding(rough, basis, probes.X) <= lam
+    working = rough if single else basis
+    on_gpu = device.gpu_holding(basis.factor)
+    hessian, moment = _gpu_equations(job, working) if on_gpu else _equations(job, working, lam)
+    with factoring(basis.size):
+        if single and not device.gpu_holding(hessian):
+            factor = rough_factor(hessian.astype, lam)
+        else:
+            factor, _ = factor_with_jitter(partial(hessian.astype, float), lam)
+    del hessian
+    start = solve_factored(factor, moment)
+    first = basis.function(start)
+    guess = first.predict(probes.X)
+    misfit = np.sqrt(np.average((guess - probes.y / spread) ** 2, axis=0, weights=probes.w))
+    signal = np.sqrt(survey.moments.variance) / spread
+    tolerance = np.maximum(np.minimum(TOLERANCE * signal, RESIDUAL_TOLERANCE * misfit), 1e-7)
+    single = single and _single_precision_suffices(first, probes.X, guess, tolerance)
+    return Start(factor, start, tolerance, single)
+
+
+def _equations(job: Job, basis: Basis, lam: float) -> Equations:
+    """Those of the landmarks and of rows chosen from the pool, with weights that sum to one."""
+    survey, m, candidates = job.data.survey, basis.size, basis.taken.max() + 1
+    wanted = chosen_rows(survey.size, m) - m
+    size = pool_rows(replace(job.sizes, rows=survey.size), m)
+    pool = survey.sample.take(slice(max(size, candidates)))
+    guide = SampledSpread.of(None, basis.kernel, pool.take(slice(1 + m // 16)), lam, 0)
+    w = pool.w.copy()
+    w[basis.taken] *= max(1, LANDMARK_WEIGHT * (pool.size - m) / wanted)
+    pool = replace(Units.of(survey), weight=w.sum())(pool._replace(w=w))
+    others = pool.take(np.delete(np.arange(pool.size), basis.taken))
+
+    parts = 4 if wanted >= 5 * m else 2  # not the threads': it changes the rounding
+    own = m // 5  # the landmarks take as long as so many others
+    bounds = (even_bounds(wanted + own, parts) - own).clip(0)
+    spans = itertools.pairwise(bounds * others.size // wanted)
+    first, *rest = (
+        partial(thinned, others.take(slice(*span)), count, guide)
+        for span, count in zip(spans, np.diff(bounds), strict=True)
+    )
+    common = shared(basis)
+    sums = [task(_own_part, common, pool.take(slice(candidates)), first)]
+    sums += [task(_part, common, choose) for choose in rest]
+    return job.resources.compute("Preconditioning", task(summed, sums))[0]
+
+
+def _own_part(basis: Basis, candidates: Block, choose: Callable[[], Block]) -> Equations:
+    return basis.own_equations(candidates, choose())
+
+
+def _part(basis: Basis, choose: Callable[[], Block]) -> Equations:
+    return basis.normal_equations(choose())
+
+
+def _gpu_equations(job: Job, basis: Basis) -> Equations:
+    """Those of a uniform sample, summed and left on the device."""
+    survey, wanted = job.data.survey, chosen_rows(job.data.survey.size, basis.size)
+    sample = survey.sample.take(slice(max(wanted, basis.taken.max() + 1)))
+    sample = replace(Units.of(survey), weight=sample.w.sum())(sample)
+    return Resources.here().compute("Preconditioning", task(basis.resident_equations, sample))[0]
+
+
+def _rounding(rough: Basis, basis: Basis, X: Matrix) -> float:
+    """The variance that single precision adds to the worst feature. It acts like more lam."""
+    error = rough.features(X[::4]) - basis.features(X[::4])
+    return 10 * float(np.mean(error**2, axis=0).max())
+
+
+def _single_precision_suffices(
+    function: Expansion, X: Matrix, exact: Matrix, tolerance: Vector
+) -> bool:
+    values = function.kernel.matrix(X, function.centres, np.float32)
+    error = np.einsum("ij,jt", values, function.coefficients.astype(np.float32)) - exact
+    return bool((np.sqrt(np.mean(error**2, axis=0)) <= tolerance).all())
