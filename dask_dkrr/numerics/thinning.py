@@ -31,7 +31,7 @@ def _rarity(X: Matrix, guide: SampledSpread) -> Vector | float:
     if first.mean() <= SKEWED * np.median(first):
         return 1.0
     variance = guide.variance(X)
-    ordinary = max(np.median(variance), variance.mean() / 8)  # which keeps the bulk its share
+    ordinary = max(2 * np.median(variance), variance.mean() / 8)  # which keeps the bulk its share
     return np.maximum(variance / ordinary, 1)
 
 
