@@ -8,6 +8,7 @@ from dask_dkrr import DKRR, load
 from dask_dkrr.execution.resources import Resources
 from dask_dkrr.methods import nystrom, preconditioning
 from dask_dkrr.numerics.arrays import Block
+from dask_dkrr.numerics.cg import conjugate_gradients
 from dask_dkrr.numerics.kernels import RadialKernel
 from dask_dkrr.numerics.ridge import rough_factor, solve_factored
 from dask_dkrr.numerics.spread import SampledSpread
@@ -80,7 +81,7 @@ def test_every_row_a_landmark_is_the_exact_fit():
 
 
 def test_an_unconverged_solve_is_replaced_by_the_direct_one(monkeypatch):
-    monkeypatch.setattr(nystrom, "_most_passes", lambda *_: 1)
+    monkeypatch.setattr(nystrom, "conjugate_gradients", lambda *a: conjugate_gradients(*a[:-1], 1))
     X, y, queries, _ = problem(8000)
     model = estimator().fit(X, y)
     assert (model.report_["solver"], model.report_["passes"]) == ("direct", 4)

@@ -37,7 +37,7 @@ def test_the_sample_is_the_rows_with_the_lowest_keys(usable, extra_passes):
 
 
 def test_an_extra_pass_is_reported():
-    model = DKRR("nystrom", kernel="gaussian", sigma=0.3, lam=1e-3, n_basis=300)
+    model = DKRR("average", kernel="gaussian", sigma=0.3, lam=1e-3, partitions=10)
     passes = [
         model.fit(X, np.where(USABLE[usable], X[:, 0], np.nan)).report_["passes"]
         for usable in ("scattered", "bunched")

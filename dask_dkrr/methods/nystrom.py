@@ -22,7 +22,9 @@ from .preconditioning import chosen_rows, pool_rows, precondition
 FEWEST_LANDMARKS, MOST_LANDMARKS = 2000, 6000
 MATRICES = 4  # of landmarks by landmarks, held at once
 USUAL_PASSES, PATIENT_PASSES = 7, 40
-FLOPS_PER_ENTRY = 40  # what BLAS does in the time of one kernel entry
+# Times, as the flops that BLAS does meanwhile: of a kernel entry, of whitening it apart from the
+# arithmetic, of a byte of the rows, and of starting a pass.
+ENTRY_FLOPS, WHITENING_FLOPS, BYTE_FLOPS, PASS_FLOPS = 24, 600, 60, 1e8
 
 
 def landmarks(sizes: Sizes, design: Design) -> int:
@@ -32,20 +34,21 @@ def landmarks(sizes: Sizes, design: Design) -> int:
     return int(min(sizes.rows, design.n_basis or automatic))
 
 
-def _one_pass_is_cheaper(rows: int, m: int, targets: int) -> bool:
-    summing = 2 * m  # flops for each entry of K
-    passes = USUAL_PASSES * (FLOPS_PER_ENTRY + 4 * targets)
-    return rows * summing <= rows * passes + chosen_rows(rows, m) * summing
+def _passes_to_sum(sizes: Sizes, m: int) -> float:
+    """How many passes of the iteration take as long as summing the whole matrix."""
+    entry = ENTRY_FLOPS + 2 * sizes.features + 4 * sizes.targets
+    one_pass = PASS_FLOPS + sizes.rows * (m * entry + BYTE_FLOPS * sizes.row_bytes)
+    return sizes.rows * m * (2 * m + WHITENING_FLOPS) / one_pass
 
 
-def _most_passes(m: int, targets: int) -> int:
-    """Iterating is given up only once it has cost as much as summing the matrix would."""
-    return max(PATIENT_PASSES, 2 * m // (FLOPS_PER_ENTRY + 4 * targets))
+def _one_pass_is_cheaper(sizes: Sizes, m: int) -> bool:
+    unsampled = 1 - chosen_rows(sizes, m) / sizes.rows
+    return unsampled * _passes_to_sum(sizes, m) <= USUAL_PASSES
 
 
 def cost(sizes: Sizes, design: Design, memory: float) -> Cost:
     m, data_bytes = landmarks(sizes, design), sizes.rows * sizes.row_bytes
-    direct = _one_pass_is_cheaper(sizes.rows, m, sizes.targets)
+    direct = _one_pass_is_cheaper(sizes, m)
     block = min(block_bytes(data_bytes, memory), data_bytes)
     summing = 8 * m * (MATRICES * m + 2 * BATCH_ROWS) + BLOCK_COPIES * min(block, BLOCK_BYTES)
     return Cost(
@@ -74,10 +77,11 @@ class _Solved(NamedTuple):
 
 def fit(job: Job, kernel: Kernel, lam: float) -> Fit:
     survey = job.data.survey
-    m = landmarks(replace(job.sizes, rows=survey.size), job.design)
+    job = replace(job, sizes=replace(job.sizes, rows=survey.size, targets=survey.sample.y.shape[1]))
+    m = landmarks(job.sizes, job.design)
     spread = SampledSpread.of(None, kernel, survey.sample.take(slice(m)), lam, survey.size * lam)
     checked = survey.sample.take(slice(m, m + CALIBRATION_ROWS))
-    few = _one_pass_is_cheaper(survey.size, m, job.sizes.targets)
+    few = _one_pass_is_cheaper(job.sizes, m)
     candidates, others = survey.sample.X[:m], None if few else checked.X
     spanning = task(job.workspace.once, _basis, kernel, candidates, others, lam)
     checking = task(spread.rough_variance, checked.X)
@@ -85,7 +89,7 @@ def fit(job: Job, kernel: Kernel, lam: float) -> Fit:
         basis, variance = Resources.here().compute("Factoring", spanning, checking)
     job = replace(job, workspace=job.workspace.of(basis))
     solved = _Solved(None, 0)
-    if not _one_pass_is_cheaper(survey.size, basis.size, survey.sample.y.shape[1]):
+    if not _one_pass_is_cheaper(job.sizes, basis.size):
         solved = _iterate(job, basis, lam)
     solver = "conjugate gradients"
     if solved.weights is None:  # summing the whole matrix cannot fail to converge
@@ -131,7 +135,7 @@ def _iterate(job: Job, basis: Basis, lam: float) -> _Solved:
         partial(workspace.of("descent").once, partial(solve_factored, start.factor)),
         -gradient(start.weights, True),
         start.tolerance**2,
-        _most_passes(basis.size, len(units.spread)),
+        max(PATIENT_PASSES, int(_passes_to_sum(job.sizes, basis.size))),
     )
     weights = (start.weights + solution.value) * units.spread if solution.converged else None
     return _Solved(weights, solution.steps + 1)

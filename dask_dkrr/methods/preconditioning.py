@@ -22,7 +22,7 @@ from .interface import Job, Sizes, Units
 TOLERANCE = 1e-3  # on the error of the fitted values, as a share of the target's spread
 RESIDUAL_TOLERANCE = 2e-2  # and as a share of the residuals' spread
 PROBES = 256
-POOL_ROWS, POOL_BYTES = 2**16, 2**23
+CHEAP_ROWS, POOL_ROWS, POOL_BYTES = 2**14, 2**16, 2**23
 LANDMARK_WEIGHT = 0.6  # of an average chosen row's: the basis fits its own rows unusually well
 
 
@@ -33,14 +33,15 @@ class Start(NamedTuple):
     single: bool  # whether single precision suffices
 
 
-def chosen_rows(rows: int, m: int) -> int:
+def chosen_rows(sizes: Sizes, m: int) -> int:
     """A larger sample saves passes, which pays when there are many rows."""
-    return int(np.clip(rows // 16, 3 * m, 12 * m))
+    cheap = min(CHEAP_ROWS, POOL_BYTES // sizes.row_bytes)
+    return int(np.clip(sizes.rows // 16, 3 * m, max(12 * m, cheap)))
 
 
 def pool_rows(sizes: Sizes, m: int) -> int:
     """From how many rows those are chosen."""
-    chosen = chosen_rows(sizes.rows, m)
+    chosen = chosen_rows(sizes, m)
     return int(np.clip(min(POOL_ROWS, POOL_BYTES // sizes.row_bytes), chosen, 6 * chosen))
 
 
@@ -71,9 +72,8 @@ def precondition(job: Job, basis: Basis, lam: float) -> Start:
 def _equations(job: Job, basis: Basis, lam: float) -> Equations:
     """Those of the landmarks and of rows chosen from the pool, with weights that sum to one."""
     survey, m, candidates = job.data.survey, basis.size, basis.taken.max() + 1
-    wanted = chosen_rows(survey.size, m) - m
-    size = pool_rows(replace(job.sizes, rows=survey.size), m)
-    pool = survey.sample.take(slice(max(size, candidates)))
+    wanted = chosen_rows(job.sizes, m) - m
+    pool = survey.sample.take(slice(max(pool_rows(job.sizes, m), candidates)))
     guide = SampledSpread.of(None, basis.kernel, pool.take(slice(1 + m // 16)), lam, 0)
     w = pool.w.copy()
     w[basis.taken] *= max(1, LANDMARK_WEIGHT * (pool.size - m) / wanted)
@@ -104,7 +104,7 @@ def _part(basis: Basis, choose: Callable[[], Block]) -> Equations:
 
 def _gpu_equations(job: Job, basis: Basis) -> Equations:
     """Those of a uniform sample, summed and left on the device."""
-    survey, wanted = job.data.survey, chosen_rows(job.data.survey.size, basis.size)
+    survey, wanted = job.data.survey, chosen_rows(job.sizes, basis.size)
     sample = survey.sample.take(slice(max(wanted, basis.taken.max() + 1)))
     sample = replace(Units.of(survey), weight=sample.w.sum())(sample)
     return Resources.here().compute("Preconditioning", task(basis.resident_equations, sample))[0]
