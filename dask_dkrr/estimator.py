@@ -40,7 +40,7 @@ class DKRR(Regressor, RegressorMixin, BaseEstimator):
         period: ``{"angle": 360}`` wraps a number; ``{"time": "1 year"}`` gives a date a cycle
             and keeps its trend.
         validation: The held-out error that tuning minimises: that of ``"random"`` rows, of
-            ``"blocks"`` (regions), or ``"both"``.
+            ``"blocks"`` (regions), or ``"both"``, which a list of the two also means.
         workdir: A folder or URL that all workers see, for scratch, checkpoints and large models.
             With one, running an interrupted fit again continues it.
         memory: The working memory of each worker, such as ``"2GB"``.

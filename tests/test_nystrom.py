@@ -1,3 +1,5 @@
+import tracemalloc
+
 import dask
 import dask.array as da
 import numpy as np
@@ -188,3 +190,43 @@ def test_landmarks_are_left_out_only_if_the_tails_do_not_need_them(draw, trimmed
     assert (model.report_["n_basis"] < 300) == trimmed
     error = model.predict(X) - dense(model, X, y, X)
     assert np.sqrt(np.mean(error**2)) < 2e-3 * y.std()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rare_rows_far_out_keep_their_landmarks(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.uniform(-1, 1, (60_000, 3))
+    X[rng.choice(len(X), 30)] *= 3
+    y = np.sin(X[:, 0] * X[:, 1]) + X[:, 2] + 0.1 * rng.normal(size=len(X))
+    model = estimator(kernel="gaussian", sigma=1.5, n_basis=600).fit(X, y)
+    assert np.sqrt(np.mean((model.predict(X) - dense(model, X, y, X)) ** 2)) < 3e-3 * y.std()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_heavy_rows_that_the_sample_lacks_do_not_end_the_iteration_early(seed):
+    rng = np.random.default_rng(seed)
+    X, w = rng.normal(size=(300_000, 3)), np.ones(300_000)
+    y = np.sin(X[:, 0] * X[:, 1]) + np.cos(X[:, 2]) + 0.1 * rng.normal(size=len(X))
+    w[rng.choice(len(X), 5)] = 1e7
+    model = estimator(sigma=1.5, n_basis=100).fit(X, y, w)
+    errors = model.predict(X) - dense(model, X, y, X, w), model.predict(X) - y
+    distance, residual = (np.sqrt(np.average(each**2, weights=w)) for each in errors)
+    assert distance < 0.03 * residual
+
+
+def test_a_plan_of_one_sum_holds_when_landmarks_are_left_out():
+    X, y, _, _ = problem(5000)
+    model = estimator(kernel="gaussian", sigma=3.0, n_basis=2000)
+    assert model.fit(X, y).report_["passes"] == model.plan(X, y)["nystrom"].passes == 2
+
+
+@pytest.mark.parametrize("n_basis", [20, "auto"])
+def test_the_sample_stays_within_a_small_budget(n_basis):
+    X = np.random.default_rng(0).normal(size=(400_000, 13))
+    y, model = X.sum(axis=1), estimator(sigma=4.0, lam=1e-4, n_basis=n_basis, memory="32MB")
+    model.fit(X[:50_000], y[:50_000])  # loads the compiled loops
+    tracemalloc.start()
+    model.fit(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 32e6

@@ -215,6 +215,8 @@ def test_validation_by_blocks_favours_the_gaps():
     }
     assert errors["random"]["random"]["y"] < errors["random"]["blocks"]["y"] / 3
     assert errors["blocks"]["blocks"]["y"] <= errors["random"]["blocks"]["y"]
+    both, listed = (DKRR(validation=v).fit(X, y) for v in ("both", ["random", "blocks"]))
+    assert both.report_["held_out_rmse"] == listed.report_["held_out_rmse"]
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import numpy as np
 from ..data.rows import BLOCK_BYTES, BLOCK_COPIES, Rows, block_bytes
 from ..execution.resources import Resources, factoring
 from ..execution.tasks import copied, shared, task, tree_reduce
-from ..numerics.arrays import Block, Matrix
+from ..numerics.arrays import Block, Matrix, concatenate
 from ..numerics.basis import BATCH_ROWS, Basis, Equations, solve_normal_equations, summed
 from ..numerics.cg import conjugate_gradients
 from ..numerics.kernels import Expansion, Kernel
@@ -41,14 +41,14 @@ def _passes_to_sum(sizes: Sizes, m: int) -> float:
     return sizes.rows * m * (2 * m + WHITENING_FLOPS) / one_pass
 
 
-def _one_pass_is_cheaper(sizes: Sizes, m: int) -> bool:
-    unsampled = 1 - chosen_rows(sizes, m) / sizes.rows
+def _one_pass_is_cheaper(sizes: Sizes, design: Design, m: int) -> bool:
+    unsampled = 1 - chosen_rows(sizes, design, m) / sizes.rows
     return unsampled * _passes_to_sum(sizes, m) <= USUAL_PASSES
 
 
 def cost(sizes: Sizes, design: Design, memory: float) -> Cost:
     m, data_bytes = landmarks(sizes, design), sizes.rows * sizes.row_bytes
-    direct = _one_pass_is_cheaper(sizes, m)
+    direct = _one_pass_is_cheaper(sizes, design, m)
     block = min(block_bytes(data_bytes, memory), data_bytes)
     summing = 8 * m * (MATRICES * m + 2 * BATCH_ROWS) + BLOCK_COPIES * min(block, BLOCK_BYTES)
     return Cost(
@@ -66,7 +66,8 @@ def cost(sizes: Sizes, design: Design, memory: float) -> Cost:
 
 
 def sample_rows(sizes: Sizes, design: Design) -> int:
-    return pool_rows(sizes, landmarks(sizes, design)) + 2000
+    m = landmarks(sizes, design)
+    return 2000 + (3 * m if _one_pass_is_cheaper(sizes, design, m) else pool_rows(sizes, design, m))
 
 
 class _Solved(NamedTuple):
@@ -81,15 +82,15 @@ def fit(job: Job, kernel: Kernel, lam: float) -> Fit:
     m = landmarks(job.sizes, job.design)
     spread = SampledSpread.of(None, kernel, survey.sample.take(slice(m)), lam, survey.size * lam)
     checked = survey.sample.take(slice(m, m + CALIBRATION_ROWS))
-    few = _one_pass_is_cheaper(job.sizes, m)
-    candidates, others = survey.sample.X[:m], None if few else checked.X
+    few = _one_pass_is_cheaper(job.sizes, job.design, m)
+    candidates, others = survey.sample.X[:m], None if few else _with_extremes(job, checked, m)
     spanning = task(job.workspace.once, _basis, kernel, candidates, others, lam)
     checking = task(spread.rough_variance, checked.X)
     with factoring(m, at_once=2):
         basis, variance = Resources.here().compute("Factoring", spanning, checking)
     job = replace(job, workspace=job.workspace.of(basis))
     solved = _Solved(None, 0)
-    if not _one_pass_is_cheaper(job.sizes, basis.size):
+    if not (few or _one_pass_is_cheaper(job.sizes, job.design, basis.size)):
         solved = _iterate(job, basis, lam)
     solver = "conjugate gradients"
     if solved.weights is None:  # summing the whole matrix cannot fail to converge
@@ -103,7 +104,14 @@ def fit(job: Job, kernel: Kernel, lam: float) -> Fit:
     return Fit(model, *calibration, solved.passes, solved.jitter, details)
 
 
-def _basis(kernel: Kernel, candidates: Matrix, others: Matrix | None, lam: float) -> Basis:
+def _with_extremes(job: Job, rows: Block, m: int) -> Block:
+    """Also the pool's heaviest row, and those at either end of each feature."""
+    X, _, w, _ = pool = job.data.survey.sample.take(slice(pool_rows(job.sizes, job.design, m)))
+    ends = np.unique([w.argmax(), *X.argmin(axis=0), *X.argmax(axis=0)])
+    return concatenate([pool.take(ends), rows])
+
+
+def _basis(kernel: Kernel, candidates: Matrix, others: Block | None, lam: float) -> Basis:
     basis = Basis.spanning(kernel, candidates)
     return basis if others is None else basis.trimmed(others, lam)
 

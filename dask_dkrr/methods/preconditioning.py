@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..data.survey import Survey
 from ..execution.resources import Resources, factoring
 from ..execution.tasks import shared, task
 from ..numerics import device
@@ -17,12 +18,12 @@ from ..numerics.kernels import Expansion, RadialKernel
 from ..numerics.ridge import factor_with_jitter, rough_factor, solve_factored
 from ..numerics.spread import SampledSpread
 from ..numerics.thinning import thinned
-from .interface import Job, Sizes, Units
+from .interface import Design, Job, Sizes, Units
 
 TOLERANCE = 1e-3  # on the error of the fitted values, as a share of the target's spread
 RESIDUAL_TOLERANCE = 2e-2  # and as a share of the residuals' spread
 PROBES = 256
-CHEAP_ROWS, POOL_ROWS, POOL_BYTES = 2**14, 2**16, 2**23
+CHEAP_ROWS, SPARE_ROWS, SPARE_BYTES = 2**14, 2**16, 2**22
 LANDMARK_WEIGHT = 0.6  # of an average chosen row's: the basis fits its own rows unusually well
 
 
@@ -33,16 +34,22 @@ class Start(NamedTuple):
     single: bool  # whether single precision suffices
 
 
-def chosen_rows(sizes: Sizes, m: int) -> int:
+def chosen_rows(sizes: Sizes, design: Design, m: int) -> int:
     """A larger sample saves passes, which pays when there are many rows."""
-    cheap = min(CHEAP_ROWS, POOL_BYTES // sizes.row_bytes)
+    cheap = min(CHEAP_ROWS, _spare_rows(sizes, design))
     return int(np.clip(sizes.rows // 16, 3 * m, max(12 * m, cheap)))
 
 
-def pool_rows(sizes: Sizes, m: int) -> int:
+def pool_rows(sizes: Sizes, design: Design, m: int) -> int:
     """From how many rows those are chosen."""
-    chosen = chosen_rows(sizes, m)
-    return int(np.clip(min(POOL_ROWS, POOL_BYTES // sizes.row_bytes), chosen, 6 * chosen))
+    chosen = chosen_rows(sizes, design, m)
+    return int(np.clip(_spare_rows(sizes, design), chosen, 6 * chosen))
+
+
+def _spare_rows(sizes: Sizes, design: Design) -> int:
+    """A sample that costs little memory, though the survey holds about ten copies of it."""
+    room = SPARE_BYTES if design.memory is None else min(SPARE_BYTES, design.memory // 64)
+    return min(SPARE_ROWS, room // sizes.row_bytes)
 
 
 def precondition(job: Job, basis: Basis, lam: float) -> Start:
@@ -62,7 +69,8 @@ def precondition(job: Job, basis: Basis, lam: float) -> Start:
     start = solve_factored(factor, moment)
     first = basis.function(start)
     guess = first.predict(probes.X)
-    misfit = np.sqrt(np.average((guess - probes.y / spread) ** 2, axis=0, weights=probes.w))
+    squares = np.average((guess - probes.y / spread) ** 2, axis=0, weights=probes.w)
+    misfit = np.sqrt(_seen(survey, probes) * squares)
     signal = np.sqrt(survey.moments.variance) / spread
     tolerance = np.maximum(np.minimum(TOLERANCE * signal, RESIDUAL_TOLERANCE * misfit), 1e-7)
     single = single and _single_precision_suffices(first, probes.X, guess, tolerance)
@@ -70,14 +78,14 @@ def precondition(job: Job, basis: Basis, lam: float) -> Start:
 
 
 def _equations(job: Job, basis: Basis, lam: float) -> Equations:
-    """Those of the landmarks and of rows chosen from the pool, with weights that sum to one."""
+    """Those of the landmarks and of rows chosen from the pool."""
     survey, m, candidates = job.data.survey, basis.size, basis.taken.max() + 1
-    wanted = chosen_rows(job.sizes, m) - m
-    pool = survey.sample.take(slice(max(pool_rows(job.sizes, m), candidates)))
+    wanted = chosen_rows(job.sizes, job.design, m) - m
+    pool = survey.sample.take(slice(max(pool_rows(job.sizes, job.design, m), candidates)))
     guide = SampledSpread.of(None, basis.kernel, pool.take(slice(1 + m // 16)), lam, 0)
     w = pool.w.copy()
     w[basis.taken] *= max(1, LANDMARK_WEIGHT * (pool.size - m) / wanted)
-    pool = replace(Units.of(survey), weight=w.sum())(pool._replace(w=w))
+    pool = replace(Units.of(survey), weight=w.sum() / _seen(survey, pool))(pool._replace(w=w))
     others = pool.take(np.delete(np.arange(pool.size), basis.taken))
 
     parts = 4 if wanted >= 5 * m else 2  # not the threads': it changes the rounding
@@ -94,6 +102,14 @@ def _equations(job: Job, basis: Basis, lam: float) -> Equations:
     return job.resources.compute("Preconditioning", task(summed, sums))[0]
 
 
+def _seen(survey: Survey, sample: Block) -> float:
+    """The share of all weight that a sample stands for: less than all, if it lacks heavy rows.
+
+    Made to stand for more, its Hessian would be too large, and the iteration would stop too soon.
+    """
+    return min(1.0, sample.w.mean() * survey.size / survey.weight)
+
+
 def _own_part(basis: Basis, candidates: Block, choose: Callable[[], Block]) -> Equations:
     return basis.own_equations(candidates, choose())
 
@@ -104,9 +120,9 @@ def _part(basis: Basis, choose: Callable[[], Block]) -> Equations:
 
 def _gpu_equations(job: Job, basis: Basis) -> Equations:
     """Those of a uniform sample, summed and left on the device."""
-    survey, wanted = job.data.survey, chosen_rows(job.sizes, basis.size)
+    survey, wanted = job.data.survey, chosen_rows(job.sizes, job.design, basis.size)
     sample = survey.sample.take(slice(max(wanted, basis.taken.max() + 1)))
-    sample = replace(Units.of(survey), weight=sample.w.sum())(sample)
+    sample = replace(Units.of(survey), weight=sample.w.sum() / _seen(survey, sample))(sample)
     return Resources.here().compute("Preconditioning", task(basis.resident_equations, sample))[0]
 
 

@@ -43,11 +43,11 @@ class Basis:
         taken = device.solver(gram).pivoted_cholesky(gram, tolerance)
         return cls(kernel, candidates[taken], np.triu(gram[: len(taken), : len(taken)]), taken)
 
-    def trimmed(self, X: Matrix, lam: float) -> "Basis":
-        """Without the landmarks that the others nearly explain, if that loses nothing at ``X``.
+    def trimmed(self, rows: Block, lam: float) -> "Basis":
+        """Without the landmarks that the others nearly explain, if ``rows`` lose nothing by it.
 
         Their slight differences may be all that reaches rows in the tails. A variance of ``lam``
-        left at ``X`` is worth at most one degree of freedom.
+        left at the rows is worth at most one degree of freedom.
         """
         pivots = device.fetched(self.factor.diagonal()) ** 2
         count = np.count_nonzero(pivots > min(NEGLIGIBLE * lam, 1e-6 * pivots[0]))
@@ -55,8 +55,9 @@ class Basis:
             return self
         factor = self.factor[:count, :count].copy()
         lean = Basis(self.kernel, self.landmarks[:count], factor, self.taken[:count])
-        for some in (X[:32], X):  # most failures show at once
-            if self.kernel.diagonal(some).sum() - (lean.features(some) ** 2).sum() > lam * len(X):
+        for X, _, w, _ in (rows.take(slice(32)), rows):  # most failures show at once
+            left = self.kernel.diagonal(X) - (lean.features(X) ** 2).sum(axis=1)
+            if w @ left > lam * rows.w.sum():
                 return self
         return lean
 
