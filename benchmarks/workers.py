@@ -5,11 +5,10 @@ import tempfile
 import numpy as np
 import zarr
 from distributed import Client
-from harness import timed, verdict
+from harness import run, timed, verdict
 
 from dask_dkrr import DKRR
 
-ROWS = 2_000_000
 SMOOTH = {"kernel": "matern32", "sigma": 0.2, "lam": 1e-6}
 MODELS = {
     "nystrom": DKRR("nystrom", **SMOOTH),
@@ -18,10 +17,10 @@ MODELS = {
 }
 
 
-def main(folder):
+def race(size, repeats, folder):
     rng = np.random.default_rng(0)
-    rows = rng.random((ROWS, 2))
-    values = np.sin(20 * rows[:, 0] * rows[:, 1]) + 0.1 * rng.normal(size=ROWS)
+    rows = rng.random((size, 2))
+    values = np.sin(20 * rows[:, 0] * rows[:, 1]) + 0.1 * rng.normal(size=size)
     X = zarr.create_array(f"{folder}/X", data=rows, chunks=(125_000, 2))
     y = zarr.create_array(f"{folder}/y", data=values, chunks=(125_000,))
     seconds = {}
@@ -31,12 +30,25 @@ def main(folder):
         ):
             for name, model in MODELS.items():
                 model.fit(rows[:30_000], values[:30_000])  # the workers load the compiled loops
-                seconds[name, workers], _ = timed(lambda model=model: model.fit(X, y), repeats=2)
+                seconds[name, workers], _ = timed(lambda model=model: model.fit(X, y), repeats)
     for name in MODELS:
         one, two = seconds[name, 1], seconds[name, 2]
-        verdict(f"{name}: one worker {one:.1f} s, two {two:.1f} s", one / two, at_least=1.7)
+        verdict(
+            f"{size:,} rows, {name}: one worker {one:.1f} s, two {two:.1f} s",
+            one / two,
+            at_least=1.7,
+        )
+
+
+def short():
+    with tempfile.TemporaryDirectory() as folder:
+        race(2_000_000, 2, folder)
+
+
+def long():
+    with tempfile.TemporaryDirectory() as folder:
+        race(10_000_000, 1, folder)
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        main(folder)
+    run(short, long)

@@ -15,6 +15,7 @@ Equations = tuple[Matrix, Matrix]  # a Hessian and a right-hand side
 
 DEPENDENT = 1e-13  # a landmark that the others explain to within this share adds only rounding
 NEGLIGIBLE = 0.1  # of lam: what is left of a landmark below this, the penalty suppresses
+SKETCHES = 16
 BATCH_ROWS = 1024
 GPU_BATCH_ROWS = 8192
 
@@ -46,20 +47,20 @@ class Basis:
     def trimmed(self, rows: Block, lam: float) -> "Basis":
         """Without the landmarks that the others nearly explain, if ``rows`` lose nothing by it.
 
-        Their slight differences may be all that reaches rows in the tails. A variance of ``lam``
-        left at the rows is worth at most one degree of freedom.
+        Their slight differences may be all that reaches rows in the tails. Features whose squares
+        sum to ``lam`` at the average row are worth at most one degree of freedom.
         """
         pivots = device.fetched(self.factor.diagonal()) ** 2
         count = np.count_nonzero(pivots > min(NEGLIGIBLE * lam, 1e-6 * pivots[0]))
         if count == self.size:
             return self
+        signs = np.zeros((self.size, SKETCHES))  # random mixtures of the features estimate that sum
+        signs[count:] = np.random.default_rng(0).choice([-1, 1], (self.size - count, SKETCHES))
+        lost = np.mean(self.function(signs).predict(rows.X) ** 2, axis=1)
+        if np.average(lost, weights=rows.w) > lam:
+            return self
         factor = self.factor[:count, :count].copy()
-        lean = Basis(self.kernel, self.landmarks[:count], factor, self.taken[:count])
-        for X, _, w, _ in (rows.take(slice(32)), rows):  # most failures show at once
-            left = self.kernel.diagonal(X) - (lean.features(X) ** 2).sum(axis=1)
-            if w @ left > lam * rows.w.sum():
-                return self
-        return lean
+        return Basis(self.kernel, self.landmarks[:count], factor, self.taken[:count])
 
     @property
     def size(self) -> int:
