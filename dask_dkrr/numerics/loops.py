@@ -203,10 +203,8 @@ def gradient(
         i = min(first, n - 1)
         taken = _take(doubled, rows, i)
         for j in range(0, len(centres), step):
-            tile, earlier = (
-                _entries(rows, i, doubled, taken, columns, j, profile),
-                load(waiting, 0, j),
-            )
+            tile = _entries(rows, i, doubled, taken, columns, j, profile)
+            earlier = load(waiting, 0, j)
             store(waiting, 0, j, tile)
             _add_tile(totals, tile, weights, j)
             for t in range(targets):
