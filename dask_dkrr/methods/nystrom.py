@@ -156,12 +156,8 @@ def _gradient(
     function = copied(basis.function(weights), len(rows.sources))
     products = rows.map(_block_gradient, function, dtype, with_targets)
     workspace = job.workspace.of(weights, with_targets, dtype)
-    total = workspace.reduce("Refining", tree_reduce(_total, products), job.resources)
+    total = workspace.reduce("Refining", tree_reduce(sum, products), job.resources)
     return basis.whiten(total) + lam * weights
-
-
-def _total(parts: list[Matrix]) -> Matrix:
-    return sum(parts[1:], parts[0])
 
 
 def _block_gradient(block: Block, function: Expansion, dtype: type, with_targets: bool) -> Matrix:
