@@ -21,20 +21,26 @@ dependencies:
   - tqdm>=4.66
   - xarray>=2025.6
   - zarr>=3.1.6
-  # The extras hpc, plot and io
+  # The extras hpc, plot, io and geo
+  - aiohttp
   - cryptography
   - dask-jobqueue
   - matplotlib-base
   - netcdf4
+  - pyproj
+  - rioxarray
   - s3fs
   # The tests
   - flask
   - flask-cors
+  - geopandas
   - hypothesis
   - ipykernel
   - moto
   - nbclient
   - nbformat
+  - pint
+  - pint-xarray
   - pytest
   - pytest-xdist
   - setuptools>=68

@@ -21,7 +21,7 @@ from .methods import METHODS
 from .methods.interface import Fit, Job, Source
 from .numerics.arrays import Block, Vector
 from .numerics.kernels import CallableKernel, RadialKernel
-from .numerics.record import Record
+from .numerics.record import record
 from .numerics.taper import Tapered
 from .predictor import Component, Predictor
 from .selection.choice import Choice, choose, sample_rows
@@ -34,8 +34,9 @@ KERNEL_PROBES = 32
 MOSTLY_NOISE = 0.8  # of a target's variance
 
 
+@record("fitted")
 @dataclass(frozen=True, eq=False)
-class Fitted(Record):
+class Fitted:
     """All that a fit leaves behind."""
 
     predictor: Predictor

@@ -19,15 +19,16 @@ from .execution.tasks import shared, tree_reduce
 from .numerics import device
 from .numerics.arrays import Block, Matrix, Vector
 from .numerics.moments import Moments
-from .numerics.record import Record
+from .numerics.record import record
 from .storage.folders import PathLike
 from .storage.parts import RecentParts
 
 FEW_ROWS = 1000  # these take less time than reading one stored part
 
 
+@record("component")
 @dataclass(frozen=True, eq=False)
-class Component(Record):
+class Component:
     """The model of those targets that share their rows."""
 
     targets: tuple[int, ...]
@@ -37,8 +38,9 @@ class Component(Record):
     footprint: Footprint | None = None
 
 
+@record("predictor")
 @dataclass(frozen=True, eq=False)
-class Predictor(Record):
+class Predictor:
     features: Features
     targets: Targets
     components: tuple[Component, ...]

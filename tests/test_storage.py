@@ -17,7 +17,7 @@ import pytest
 import zarr
 
 from dask_dkrr import DKRR, load
-from dask_dkrr.numerics.record import Record
+from dask_dkrr.numerics.record import record
 from dask_dkrr.storage import codec, folders, workspace
 from dask_dkrr.storage.models import load_model, save_model
 from dask_dkrr.storage.parts import DamagedModelError, Stored, write_part
@@ -320,9 +320,6 @@ def test_widths_as_users_give_them_are_stored():
         assert pd.Timedelta(through_json(duration)) == duration
 
 
-def test_no_two_records_share_a_name():
-    def family(kind):
-        return {kind}.union(*map(family, kind.__subclasses__()))
-
-    names = Counter(name for _, name in {(k.__module__, k.__name__) for k in family(Record)})
-    assert [name for name, count in names.items() if count > 1] == []
+def test_a_tag_belongs_to_one_record():
+    with pytest.raises(ValueError, match="'expansion' belongs to"):
+        record("expansion")(type("Rival", (), {}))

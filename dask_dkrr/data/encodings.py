@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ..numerics.arrays import Matrix, Vector
-from ..numerics.record import Record
+from ..numerics.record import record
 from . import dates
 from .circles import on_circle
 from .columns import finite_numbers, is_blank, numbers, text_of
@@ -29,7 +29,7 @@ class Width(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Encoding(Record):
+class Encoding:
     names: tuple[str, ...]
 
     @property
@@ -48,6 +48,7 @@ class Encoding(Record):
         return length
 
 
+@record("number_feature")
 @dataclass(frozen=True, eq=False)
 class NumberFeature(Encoding):
     """A number, or a point on a circle whose circumference is ``period``."""
@@ -64,6 +65,7 @@ class NumberFeature(Encoding):
         return _wrapped(finite_numbers(columns[0], self.names[0]), self.period)
 
 
+@record("sphere_feature")
 @dataclass(frozen=True, eq=False)
 class SphereFeature(Encoding):
     """Longitude and latitude as a point in space, in km: distances are chords."""
@@ -91,6 +93,7 @@ class SphereFeature(Encoding):
         return [radius * east, radius * north, height]
 
 
+@record("date_feature")
 @dataclass(frozen=True, eq=False)
 class DateFeature(Encoding):
     """Days from an origin and, with a ``period`` in days, the place in the cycle as well."""
@@ -122,6 +125,7 @@ class DateFeature(Encoding):
         return f"{length!r} days"
 
 
+@record("category_feature")
 @dataclass(frozen=True, eq=False)
 class CategoryFeature(Encoding):
     """Levels that are all a distance of 1 apart or, if ``numbered``, just their numbers."""

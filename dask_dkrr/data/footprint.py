@@ -15,7 +15,7 @@ import numpy as np
 from ..numerics.arrays import Indices, Matrix, Vector
 from ..numerics.compiler import compiled
 from ..numerics.moments import extremes
-from ..numerics.record import Record
+from ..numerics.record import record
 from .encodings import EARTH_RADIUS, Encoding, SphereFeature
 
 EXACT_NUMBERS = 2**15  # as many bytes as a map has
@@ -26,8 +26,9 @@ MOST_AXES = 10
 Bounds = tuple[Vector, Vector]
 
 
+@record("place")
 @dataclass(frozen=True, eq=False)
-class Place(Record):
+class Place:
     """The coordinates in which distance is measured, and a feature that has their units."""
 
     columns: tuple[int, ...]
@@ -53,8 +54,9 @@ class Place(Record):
         return _flattened(points) if self.spherical else points
 
 
+@record("cell_map")
 @dataclass(frozen=True, eq=False)
-class CellMap(Record):
+class CellMap:
     low: Vector
     high: Vector
     bits: Vector
@@ -97,8 +99,9 @@ class CellMap(Record):
         return _centres(cells, first, self.sides, _depths(len(self.low)))
 
 
+@record("footprint")
 @dataclass(frozen=True, eq=False)
-class Footprint(Record):
+class Footprint:
     place: Place
     points: Matrix | None
     cells: CellMap | None = None

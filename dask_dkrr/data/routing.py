@@ -13,6 +13,7 @@ from dask.delayed import Delayed
 from ..execution.resources import Resources
 from ..execution.tasks import label, shared, task, tree_reduce
 from ..numerics.arrays import Block, Indices, Matrix
+from ..numerics.record import record
 from ..storage import folders
 from ..storage.workspace import Workspace
 from .rows import Rows
@@ -24,6 +25,7 @@ LABEL = "Routing rows"
 Assign = Callable[[Block], tuple[Block, Indices]]
 
 
+@record("held_parcel")
 @dataclass(frozen=True, eq=False)
 class _HeldParcel:
     offsets: Indices
@@ -33,6 +35,7 @@ class _HeldParcel:
         return self.records[self.offsets[first] : self.offsets[last]]
 
 
+@record("parcel_file")
 @dataclass(frozen=True)
 class _ParcelFile:
     """The offsets of the buckets, then the records."""
@@ -56,6 +59,7 @@ class _ParcelFile:
         return data
 
 
+@record("buckets")
 @dataclass(frozen=True, eq=False)
 class Buckets:
     counts: Indices  # of rows, in each bucket

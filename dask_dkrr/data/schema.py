@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..numerics.arrays import Indices, Matrix, Vector
-from ..numerics.record import Record
+from ..numerics.record import record
 from ..numerics.taper import Taper, split_tails
 from .columns import Columns, Shape, as_numbers, side_by_side
 from .dates import plain_durations
@@ -30,8 +30,9 @@ KEPT_ATTRIBUTES = ("units", "long_name", "standard_name")
 BATCH_ROWS = 8000  # so few that an encoding's temporary arrays stay in the cache
 
 
+@record("features")
 @dataclass(frozen=True, eq=False)
-class Features(Record):
+class Features:
     """Turns the input's columns into the coordinates in which kernels measure distance."""
 
     names: tuple[str, ...]
@@ -225,8 +226,9 @@ class Features(Record):
         return {each: range(*pair) for each, pair in zip(self.encodings, bounds, strict=True)}
 
 
+@record("targets")
 @dataclass(frozen=True, eq=False)
-class Targets(Record):
+class Targets:
     names: tuple[str, ...]
     attrs: tuple[dict[str, str], ...]
     single: bool  # whether a prediction has no axis of targets

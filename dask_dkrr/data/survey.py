@@ -10,6 +10,7 @@ from ..execution.tasks import Reduction, tree_reduce
 from ..numerics.arrays import Block, Indices, Matrix, Vector, concatenate
 from ..numerics.hashing import Purpose, position_keys, salt
 from ..numerics.moments import Moments, extremes
+from ..numerics.record import record
 from ..numerics.seals import Seal
 from .footprint import Footprint, Place
 from .rows import Rows
@@ -21,6 +22,7 @@ SHARES = 8  # of the sample, that a block keeps in a quick survey
 FEWEST_KEPT = 256
 
 
+@record("survey")
 @dataclass(frozen=True, eq=False)
 class Survey:
     counts: Indices  # of usable rows, in each block

@@ -5,7 +5,7 @@ import itertools
 import math
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -21,6 +21,7 @@ from ..numerics.basis import BATCH_ROWS, Basis
 from ..numerics.capacity import ROWS_PER_DIMENSION, equivalent_lam, rows_needed
 from ..numerics.hashing import Purpose, salt
 from ..numerics.kernels import Kernel
+from ..numerics.record import record
 from ..numerics.spread import SampledSpread, likeliest_amplitude
 from ..storage.workspace import Shelf
 from .interface import Cost, Design, Fit, Job, Sizes, Source
@@ -40,8 +41,15 @@ NOMINAL_THREADS = 2  # that share a budget given as ``memory``
 Split = int | Literal["chunks"]
 
 
+@record("small_partitions_warning")
+@dataclass(eq=False)
 class SmallPartitionsWarning(UserWarning):
     """The partitions are too small for the kernel, so their average is biased."""
+
+    message: str = ""
+
+    def __post_init__(self) -> None:
+        self.args = (self.message,)
 
 
 def cost(sizes: Sizes, design: Design, memory: float) -> Cost:

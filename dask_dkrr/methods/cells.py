@@ -21,7 +21,7 @@ from ..numerics.centres import CellShape, compact_groups, is_thin, merge_duplica
 from ..numerics.coarse import coarse_fit
 from ..numerics.kernels import Expansion, Frame, Kernel, RadialKernel
 from ..numerics.patchwork import Patchwork
-from ..numerics.record import Record
+from ..numerics.record import record
 from ..numerics.tiling import Tiling
 from ..storage.parts import Stored, loaded
 from ..storage.workspace import Shelf
@@ -36,14 +36,16 @@ PLACES = 64  # into which the rows of a call are sorted
 LARGEST_SHAPE = CellShape(200, 6, 20)
 
 
+@record("tile")
 @dataclass(frozen=True, eq=False)
-class Tile(Record):
+class Tile:
     patchwork: Patchwork
     coefficients: Matrix
 
 
+@record("cells")
 @dataclass(frozen=True, eq=False)
-class Cells(Record):
+class Cells:
     frame: Frame
     tiling: Tiling
     tiles: dict[int, Tile | Stored[Tile]]
@@ -132,6 +134,7 @@ def sample_rows(sizes: Sizes, design: Design) -> int:
     return max(2**13, SAMPLE_ROWS_PER_TILE * 2 ** _depth(sizes, sizes.rows))
 
 
+@record("cell_recipe")
 @dataclass(frozen=True, eq=False)
 class _Recipe:
     """All that the tasks of a fit share."""
@@ -158,6 +161,7 @@ class _Recipe:
         return block.take(np.concatenate(members)), np.repeat(tiles, list(map(len, members)))
 
 
+@record("solved_tiles")
 class _Solved(NamedTuple):
     """Tiles, and sums over their cells."""
 

@@ -14,7 +14,7 @@ from ..numerics.centres import CellShape, merge_duplicates
 from ..numerics.frequencies import Modes, unpack
 from ..numerics.kernels import Frame, Kernel, RadialKernel
 from ..numerics.patchwork import Patchwork
-from ..numerics.record import Record
+from ..numerics.record import record
 from ..numerics.spread import CALIBRATION_ROWS, calibrate_in_sample
 from ..numerics.toeplitz import DENSE_MODES, solve_series
 from .interface import Cost, Design, Fit, Job, Sizes, Units
@@ -28,8 +28,9 @@ SPREAD_ROWS = 2**15
 SPREAD_SHAPE = CellShape(24, 4, 4)
 
 
+@record("series")
 @dataclass(frozen=True, eq=False)
-class Series(Record):
+class Series:
     """The variance is that of local fits to a sample, each row of which stands for many."""
 
     modes: Modes

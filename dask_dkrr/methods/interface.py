@@ -11,6 +11,7 @@ from ..data.survey import Survey
 from ..execution.resources import Resources
 from ..numerics.arrays import Block, Matrix, Vector
 from ..numerics.kernels import Kernel
+from ..numerics.record import record
 from ..numerics.taper import Taper
 from ..storage.workspace import Workspace
 
@@ -141,6 +142,7 @@ class Model(Protocol):
         """The work for one row, in kernel entries."""
 
 
+@record("fit")
 @dataclass(frozen=True)
 class Fit:
     model: Model

@@ -11,7 +11,7 @@ from ..numerics.basis import Basis, solve_normal_equations
 from ..numerics.capacity import require_mercer
 from ..numerics.kernels import CallableKernel, Expansion, Kernel
 from ..numerics.penalty import solve_penalised, solve_penalised_normal_equations
-from ..numerics.record import Record
+from ..numerics.record import record
 from ..numerics.ridge import factor_with_jitter, solve_factored, solve_groups
 from ..storage.parts import Stored, loaded
 from ..storage.workspace import Shelf
@@ -19,8 +19,9 @@ from ..storage.workspace import Shelf
 Batch = tuple[Block, Indices]  # rows, and the bounds of the partitions among them
 
 
+@record("average")
 @dataclass(frozen=True, eq=False)
-class Average(Record):
+class Average:
     """``Σ terms / weight``: each term is a sum of local fits, each times its partition's weight."""
 
     terms: tuple[Expansion | Stored[Expansion], ...]

@@ -15,6 +15,7 @@ from ..numerics import device
 from ..numerics.arrays import Block, Matrix, Vector, even_bounds
 from ..numerics.basis import Basis, Equations, summed
 from ..numerics.kernels import Expansion, RadialKernel
+from ..numerics.record import record
 from ..numerics.ridge import factor_with_jitter, rough_factor, solve_factored
 from ..numerics.spread import SampledSpread
 from ..numerics.thinning import thinned
@@ -27,6 +28,7 @@ CHEAP_ROWS, SPARE_ROWS, SPARE_BYTES = 2**14, 2**16, 2**22
 LANDMARK_WEIGHT = 0.6  # of an average chosen row's: the basis fits its own rows unusually well
 
 
+@record("preconditioner")
 class Start(NamedTuple):
     factor: Matrix
     weights: Matrix

@@ -7,11 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from .record import record
+
 Matrix = NDArray[Any]
 Vector = NDArray[Any]
 Indices = NDArray[Any]
 
 
+@record("block")
 class Block(NamedTuple):
     """Rows of features, targets and positive weights, with each row's position in the input."""
 

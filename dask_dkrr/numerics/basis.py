@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 from . import device, lapack
 from .arrays import Block, Indices, Matrix
 from .kernels import Expansion, Kernel, matrix_on
+from .record import record
 from .ridge import factor_with_jitter, solve_factored
 
 Equations = tuple[Matrix, Matrix]  # a Hessian and a right-hand side
@@ -20,6 +21,7 @@ BATCH_ROWS = 1024
 GPU_BATCH_ROWS = 8192
 
 
+@record("basis")
 @dataclass(frozen=True, eq=False)
 class Basis:
     """Independent landmarks and the Cholesky factor ``U`` of their kernel matrix.

@@ -11,12 +11,14 @@ from . import device
 from .arrays import Block, Indices, Matrix, even_bounds
 from .compiler import compiled
 from .hashing import row_keys
+from .record import record
 
 LLOYD_ROUNDS = 4
 LLOYD_ROWS_PER_CENTRE = 16
 MOST_GPU_NEIGHBOURS = 16
 
 
+@record("cell_shape")
 class CellShape(NamedTuple):
     """Each row joins the cells of its ``overlap`` nearest centres; a query uses ``blend`` cells."""
 

@@ -13,7 +13,7 @@ from . import lattice
 from .arrays import Block, Indices, Matrix, Vector
 from .kernels import FEW_ROWS, Formula, RadialKernel
 from .lattice import Lattice
-from .record import Record
+from .record import record
 
 MATERN_TAIL = 1e-4  # the share of a Matérn kernel's variance that may lie beyond the modes
 MATERN_WRAP = 1e-5  # its value at the distance where the box wraps around
@@ -58,8 +58,9 @@ def bandwidth(formula: Formula, lam: float, sides: Vector) -> float:
     return math.sqrt(max(by_variance, by_gain))
 
 
+@record("modes")
 @dataclass(frozen=True, eq=False)
-class Modes(Record):
+class Modes:
     """The frequencies ``2π j / periods`` with ``|j| <= orders``.
 
     The series is trusted up to ``extent`` from the centre; beyond, the rows have no influence.

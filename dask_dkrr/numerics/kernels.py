@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from . import device, loops
 from .arrays import Block, Matrix, Vector
-from .record import Record
+from .record import record
 
 CALLABLE_BATCH, DIAGONAL_BATCH = 1024, 128
 FEW_ROWS = 4
@@ -49,8 +49,9 @@ FORMULAS = {
 }
 
 
+@record("radial_kernel")
 @dataclass(frozen=True, eq=False)
-class RadialKernel(Record):
+class RadialKernel:
     """One of the ``FORMULAS`` of ``r = ‖(x - u) / widths‖``."""
 
     name: str
@@ -103,8 +104,9 @@ class RadialKernel(Record):
         return RadialKernel(self.name, np.full(len(self.widths), self.formula.stretch))
 
 
+@record("frame")
 @dataclass(frozen=True, eq=False)
-class Frame(Record):
+class Frame:
     """A kernel's scaling about a fixed origin."""
 
     kernel: RadialKernel
@@ -125,8 +127,9 @@ class Frame(Record):
         return np.rint(self.scale(X) / self.resolution) * self.resolution
 
 
+@record("callable_kernel")
 @dataclass(frozen=True, eq=False)
-class CallableKernel(Record):
+class CallableKernel:
     """Any Mercer kernel, as ``function(A, B) -> matrix`` on the rows as given."""
 
     function: Callable[[Matrix, Matrix], Matrix]
@@ -175,8 +178,9 @@ class CallableKernel(Record):
 Kernel = RadialKernel | CallableKernel
 
 
+@record("expansion")
 @dataclass(frozen=True, eq=False)
-class Expansion(Record):
+class Expansion:
     """The function ``x ↦ K(x, centres) coefficients``."""
 
     kernel: Kernel

@@ -7,8 +7,10 @@ import numpy as np
 
 from .arrays import Matrix, Vector
 from .compiler import as_written, compiled
+from .record import record
 
 
+@record("moments")
 class Moments(NamedTuple):
     """For each column, without its NaNs: count, weight, mean and ``Σ w (y - mean)²``."""
 

@@ -14,7 +14,7 @@ from . import device, loops
 from .arrays import Block, Indices, Matrix, Vector, even_bounds
 from .centres import CellShape, cut_into_cells, grouped, nearest, search_tree
 from .kernels import RadialKernel
-from .record import Record
+from .record import record
 from .ridge import factor_kernel, group_variances, solve_groups
 from .spread import unexplained
 
@@ -37,8 +37,9 @@ class Blend(NamedTuple):
         return Blend(self.cells[first:stop], bounds - bounds[0], queries, weights)
 
 
+@record("patchwork")
 @dataclass(frozen=True, eq=False)
-class Patchwork(Record):
+class Patchwork:
     """Rows, each with its own ridge, and the cells that they belong to."""
 
     kernel: RadialKernel

@@ -1,24 +1,40 @@
-"""The mark of what a model may be made of."""
+"""What a model or a checkpoint may be made of."""
 
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, TypeVar
+
+Kind = TypeVar("Kind", bound=type)
+
+KINDS: dict[str, type] = {}
+TAGS: dict[type, str] = {}
 
 
-class Record:
-    """A dataclass of plain values, arrays and other records, which can be stored without pickles.
+def record(tag: str) -> Callable[[Kind], Kind]:
+    """Let a dataclass or named tuple be stored, if it holds plain values, arrays and records.
 
-    The names of a record and of its fields are part of the model format.
+    The tag and the fields' names are part of the model format. The class's name and place are not.
     """
 
-    kinds: ClassVar[dict[str, type["Record"]]] = {}
+    def register(kind: Kind) -> Kind:
+        if tag in KINDS and _home(KINDS[tag]) != _home(kind):  # a notebook may define it again
+            raise ValueError(f"The tag {tag!r} belongs to {_home(KINDS[tag])}. Choose another.")
+        KINDS[tag], TAGS[kind] = kind, tag
+        if not issubclass(kind, tuple):
+            kind.__getstate__ = _without_caches  # type: ignore[method-assign]
+        return kind
 
-    def __init_subclass__(cls) -> None:
-        Record.kinds[cls.__name__] = cls
+    return register
 
-    def __getstate__(self) -> dict[str, Any]:
-        """What is cached can be made again, and may be large."""
-        return {
-            name: value
-            for name, value in vars(self).items()
-            if not isinstance(getattr(type(self), name, None), cached_property)
-        }
+
+def _home(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
+def _without_caches(self: Any) -> dict[str, Any]:
+    """What is cached can be made again, and may be large."""
+    return {
+        name: value
+        for name, value in vars(self).items()
+        if not isinstance(getattr(type(self), name, None), cached_property)
+    }

@@ -7,10 +7,12 @@ import numpy as np
 from .arrays import Block, Indices, Matrix, Vector
 from .compiler import compiled
 from .hashing import _mix
+from .record import record
 
 TOLERANCE = 1e-7  # rows that are computed anew may be rounded differently
 
 
+@record("checksum")
 class Seal(NamedTuple):
     """``totals`` tell cheaply if the rows have changed; ``digest`` covers each of their bits.
 

@@ -13,7 +13,7 @@ import numpy as np
 from . import device
 from .arrays import Block, Matrix, Vector
 from .kernels import Kernel, RadialKernel, matrix_on
-from .record import Record
+from .record import record
 from .ridge import factor_kernel, rough_factor, solve
 
 BATCH_ROWS = 1024
@@ -55,8 +55,9 @@ def calibrate_in_sample(
     return calibrate((rows.y - model.predict(rows.X)) / (1 - leverage), variance, model.noise)
 
 
+@record("sampled_spread")
 @dataclass(frozen=True, eq=False)
-class SampledSpread(Record):
+class SampledSpread:
     """A model with the variance of a fit to a sample, each row of which stands for many."""
 
     mean: Any

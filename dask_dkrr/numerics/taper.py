@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from .arrays import Block, Indices, Matrix, Vector
-from .record import Record
+from .record import record
 
 
+@record("taper")
 @dataclass(frozen=True, eq=False)
-class Taper(Record):
+class Taper:
     """``x ↦ knee asinh((x - centre) / knee)``: a shift near the centre, a logarithm far from it."""
 
     columns: Indices
@@ -30,8 +31,9 @@ class Taper(Record):
         return block._replace(X=self(block.X))
 
 
+@record("tapered")
 @dataclass(frozen=True, eq=False)
-class Tapered(Record):
+class Tapered:
     """A model that was fitted to tapered rows."""
 
     taper: Taper

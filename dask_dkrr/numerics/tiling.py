@@ -6,15 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from .arrays import Indices, Matrix, Vector
-from .record import Record
+from .record import record
 
 FEWEST_SAMPLE_ROWS = 32
 MOST_HALO = 0.06  # of a node's rows, on each side of its cut
 MOST_HALO_IN_ALL = 0.3  # over all levels, which keeps the copies of a row below two on average
 
 
+@record("tiling")
 @dataclass(frozen=True, eq=False)
-class Tiling(Record):
+class Tiling:
     """Node ``i`` has the children ``2i + 1`` and ``2i + 2``; one with no direction is a tile.
 
     Along its direction a node has four marks. Rows between the outer ones are fitted by both

@@ -16,6 +16,7 @@ from ..execution.resources import local_threads
 from ..methods.interface import Fit, Job, Sizes
 from ..numerics.arrays import Vector
 from ..numerics.kernels import CallableKernel, Kernel, RadialKernel
+from ..numerics.record import record
 from ..numerics.spread import calibrate
 from ..numerics.taper import Taper
 from . import holdout, sweep
@@ -31,6 +32,7 @@ SAMPLE_BYTES = 2**25
 FEWEST_CALIBRATION_ROWS = 20
 
 
+@record("choice")
 @dataclass(frozen=True, eq=False)
 class Choice:
     """``fit`` is there if tuning made it.

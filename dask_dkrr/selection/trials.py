@@ -15,7 +15,7 @@ from ..methods.interface import Job, Model, Source
 from ..numerics.arrays import Block, Matrix, Vector
 from ..numerics.centres import compact_groups
 from ..numerics.kernels import Kernel, RadialKernel
-from ..numerics.record import Record
+from ..numerics.record import record
 from ..storage.workspace import Workspace
 from .holdout import Split
 from .judges import leave_one_out, losses
@@ -23,8 +23,9 @@ from .judges import leave_one_out, losses
 SHARES = 8  # of the cells, for threads; fixed, so that sums round alike everywhere
 
 
+@record("held_out")
 @dataclass(frozen=True, eq=False)
-class HeldOut(Record):
+class HeldOut:
     """Targets of held-out rows, their predictions and the standard deviations of those."""
 
     observed: Matrix

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ..numerics.record import Record
+from ..numerics.record import KINDS, TAGS
+from .upgrades import from_format_1
 
 INLINE_ELEMENTS = 64
 
@@ -19,6 +20,8 @@ def encode(value: Any, put_aside: Callable[[Any], Any]) -> Any:
 
     def walk(item: Any) -> Any:
         match item:
+            case _ if type(item) in TAGS:
+                return {"$tag": TAGS[type(item)]} | walk(_fields(item))
             case np.datetime64() | np.timedelta64() | np.bytes_():
                 return {"$scalar": walk(np.asarray(item))}
             case bytes():
@@ -46,10 +49,6 @@ def encode(value: Any, put_aside: Callable[[Any], Any]) -> Any:
                 if item.dtype.kind in "biufUO":
                     return {"$values": walk(item.ravel().tolist())} | layout
                 return {"$hex": item.tobytes().hex()} | layout
-            case Record():
-                fields = dataclasses.fields(item)  # type: ignore[arg-type]
-                values = {f.name: walk(getattr(item, f.name)) for f in fields if f.init}
-                return {"$record": type(item).__name__} | values
             case _ if hasattr(item, "to_dict") and hasattr(item, "keys"):  # widths in a Series
                 return walk(dict(item))
             case _ if hasattr(item, "__array__") and not isinstance(item, np.ndarray):
@@ -78,8 +77,10 @@ def decode(description: Any, fetch: Callable[[Any], Any]) -> Any:
                 return np.frombuffer(bytearray.fromhex(digits), dtype).reshape(shape)
             case {"$scalar": array}:
                 return walk(array)[()]
-            case {"$record": kind, **fields}:
-                return _record(kind, walk(fields))
+            case {"$tag": tag, **fields}:
+                return _record(tag, walk(fields))
+            case {"$record": name, **fields}:
+                return _record(*from_format_1(name, walk(fields)))
             case {"$aside": reference}:
                 return fetch(reference)
             case dict():
@@ -89,11 +90,17 @@ def decode(description: Any, fetch: Callable[[Any], Any]) -> Any:
     return walk(description)
 
 
-def _record(kind: str, fields: dict[str, Any]) -> Record:
+def _fields(item: Any) -> dict[str, Any]:
+    if isinstance(item, tuple):
+        return item._asdict()  # type: ignore[attr-defined]
+    return {f.name: getattr(item, f.name) for f in dataclasses.fields(item) if f.init}
+
+
+def _record(tag: str, fields: dict[str, Any]) -> Any:
     try:
-        return Record.kinds[kind](**fields)
+        return KINDS[tag](**fields)
     except (KeyError, TypeError) as error:
         raise ValueError(
-            f"The model holds a {kind} that this release cannot read ({error}). "
+            f"The model holds a {tag} that this release cannot read ({error}). "
             "Open it with the release of dask_dkrr that saved it."
         ) from error

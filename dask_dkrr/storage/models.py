@@ -16,7 +16,7 @@ from .claims import CLAIM, alone_in
 from .parts import PREFIX, DamagedModelError, Stored, write_part
 
 FORMAT = "dask_dkrr"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 METADATA = "zarr.json"
 
 
@@ -96,7 +96,7 @@ def load_model(path: folders.PathLike, function: Callable[..., Any] | None) -> A
             f"The model at {url} has format version {version}, and this release reads up to "
             f"{FORMAT_VERSION}. Upgrade dask_dkrr to open this newer format."
         )
-    if version != FORMAT_VERSION or not {"model", "needs_kernel"} <= set(attributes):
+    if version not in range(1, 1 + FORMAT_VERSION) or {"model", "needs_kernel"} - set(attributes):
         raise DamagedModelError.at(url, "its attributes are incomplete")
     if function is not None and not (attributes["needs_kernel"] and callable(function)):
         raise ValueError(
