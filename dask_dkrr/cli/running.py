@@ -11,6 +11,7 @@ from typing import Any
 
 import click
 
+from ..execution.allocator import reuse_freed_memory
 from .options import Command
 
 
@@ -46,6 +47,7 @@ def reports(command: Command) -> Command:
     @click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
     @functools.wraps(command)
     def reporting(as_json: bool, **arguments: Any) -> None:
+        reuse_freed_memory()
         views = actions().views
         # A batch system ends a job with SIGTERM. Exiting properly removes unfinished output.
         before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

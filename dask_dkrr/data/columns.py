@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..execution.allocator import reuse_freed_memory
 from ..numerics.arrays import Matrix, Vector
 
 Columns = Sequence[Vector] | Matrix  # a list, or an array whose first axis runs over columns
@@ -88,7 +87,6 @@ def as_numbers(columns: Columns, names: Sequence[str], shape: Shape) -> Matrix:
 
 def side_by_side(columns: Columns, shape: Shape) -> Matrix:
     """Numeric columns, broadcast to ``shape``, as a matrix with a row for each place in it."""
-    reuse_freed_memory()
     size = (math.prod(shape), len(columns))
     if len(columns) == 1:
         columns = np.asarray(columns[0])[None]
