@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from .data.projections import WKT, crs_of, title
+
 MOST_ITEMS = 12  # of a list in one line
 _GROWING = re.compile("{0} within {0} of {0}".format(r"(-?\d+(?:\.\d+)?(?:e[-+]\d+)?)"))
 
@@ -63,6 +65,8 @@ def _described(model: Any) -> dict[str, str]:
             found["sigma"][name] = f"{_text(found['sigma'][name])} km"
     if found["sphere"] and found["distance_resolution"]:
         found["distance_resolution"] = f"{found['distance_resolution']:.3g} km"
+    if place := found.get("projection"):  # WKT runs to a page, and begins with a name
+        found["projection"] = f"{_text(place['features'])} in {title(crs_of({WKT: place['crs']}))}"
     texts = {name.replace("_", " "): _text(value) for name, value in found.items()}
     return {label: text for label, text in texts.items() if text}
 

@@ -93,7 +93,9 @@ def discover(table: Table, sphere: Any, period: Any, as_given: bool, read: bool)
         roles[dated[0]] = TIME
     units = plain.units | dict.fromkeys(pair, "degrees")
     passes = int(any(field.unread for field in table.only(census).features))
-    return Features(names, table.named, tuple(encodings), roles, units, ignored, passes)
+    return Features(
+        names, table.named, tuple(encodings), roles, units, ignored, passes, table.projection
+    )
 
 
 def _named(key: Any, names: tuple[str, ...], setting: str) -> str:

@@ -11,8 +11,10 @@ import xarray as xr
 
 from .columns import column_values, unmasked
 from .coordinates import Selection, data_variables, feature_coordinates, signs_of, without_counters
+from .grid_mappings import grid_mappings, projection_of
 from .packing import unpacked
-from .roles import LONGITUDE, match
+from .projections import is_geographic
+from .roles import LATITUDE, LONGITUDE, match
 from .schema import Features
 from .table import Field, Layout, Table
 from .tabular import require_names
@@ -30,7 +32,7 @@ class Grid:
 
     def array(self, values: Any, name: str, attrs: dict[str, Any]) -> xr.DataArray:
         """Values on this grid, tied to its map projection. They share its coordinates."""
-        projections = _projections(self.coords)
+        projections = list(grid_mappings(self.coords))
         attrs = attrs | ({"grid_mapping": projections[0]} if len(projections) == 1 else {})
         return xr.DataArray(
             xr.Variable(self.dims, values, attrs),
@@ -54,6 +56,7 @@ def gridded_table(X: Any, y: Any, weights: Any, model: Features | None) -> tuple
     """With a ``model``, its features are picked; without ``y``, weights may add dimensions."""
     X, targets = _container(X, model), _targets(y)
     target = max(targets.values(), key=lambda array: array.ndim, default=None)
+    projection = projection_of([X, _host(X)], targets)
     across = _column_dim(X, targets, model) if isinstance(X, xr.DataArray) else None
     features, ignored = _features(X, target, model, across)
     if not features and not (isinstance(X, xr.Coordinates) and targets):
@@ -81,6 +84,10 @@ def gridded_table(X: Any, y: Any, weights: Any, model: Features | None) -> tuple
     def fields(named: Named, wide: bool) -> list[Field]:
         return [_field(name, array, dims, wide) for name, array in named.items()]
 
+    if projection and is_geographic(projection.crs):
+        for name, role in zip(projection.names, (LONGITUDE, LATITUDE), strict=True):
+            if name in features:
+                features[name] = features[name].assign_attrs(standard_name=role)
     table = Table(
         tuple(sizes.get(dim, 1) for dim in dims),
         fields(features, across is not None),
@@ -89,6 +96,7 @@ def gridded_table(X: Any, y: Any, weights: Any, model: Features | None) -> tuple
         named=across is None or bool(_labels(X, across)),
         ignored=ignored,
         host_chunks=_host_chunks(X, dims) if y is None else {},
+        projection=projection,
     )
     return table, Grid(dims, _coordinates(X, features, others, dims))
 
@@ -260,8 +268,8 @@ def _coordinates(X: Any, features: Named, others: list[Any], dims: Dims) -> xr.C
     for dim in dims if isinstance(X, dict) else ():
         if dim in X and dim not in merged.coords and X[dim].dims == (dim,):
             merged.coords[dim] = X[dim].variable
-    if isinstance(host := _host(X), xr.Dataset) and (projections := _projections(host)):
-        merged.coords.update({name: host.variables[name] for name in projections})
+    if isinstance(host := _host(X), xr.Dataset) and (projections := grid_mappings(host)):
+        merged.coords.update(projections)
     for variable in merged.variables.values():
         for notes in (variable.attrs, variable.encoding):
             for key in ("bounds", "climatology"):  # they name variables that a result cannot hold
@@ -273,11 +281,6 @@ def _on_dims(coords: xr.Coordinates, dims: Dims) -> xr.Dataset:
     data = coords.to_dataset()
     foreign = [dim for dim in data.dims if dim not in dims]
     return data.drop_dims(foreign) if foreign else data
-
-
-def _projections(data: xr.Dataset | xr.Coordinates) -> list[Hashable]:
-    marks = {"grid_mapping_name", "crs_wkt"}
-    return [name for name, v in data.variables.items() if not v.ndim and marks & set(v.attrs)]
 
 
 def _host(X: Any) -> Any:

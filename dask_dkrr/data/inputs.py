@@ -15,7 +15,7 @@ from .dask_frames import refuse_separate_shuffles
 from .gridded import Grid, gridded_table, is_xarray
 from .schema import Features
 from .table import Table, names_of
-from .tabular import Count, feature_columns, has_names, require_names, tabular_table
+from .tabular import Count, has_names, require_names, tabular_table
 
 SHUFFLE_MARK = "dask_dkrr_shuffled"
 NO_USABLE_ROW = "There is no usable row: each has NaN in a feature or in the target."
@@ -41,7 +41,7 @@ def open_table(
         table, grid = gridded_table(X, y, weights, features)
         refuse_separate_shuffles([f.array for f in table.fields if isinstance(f.array, da.Array)])
     else:
-        table = tabular_table(feature_columns(X, features), y, weights, count, memory)
+        table = tabular_table(X, y, weights, features, count, memory)
     store = _shuffled_source(X)
     _shuffled_source(y)
     if store is not None:
@@ -55,8 +55,7 @@ def open_table(
     if len(names_of(table.weights)) > 1:
         raise ValueError("sample_weight or where has several columns. Give one value for each row.")
     if features is not None:
-        features.require_units(table)
-        table = features.sized(table)
+        table = features.conformed(table)
     return table, grid
 
 

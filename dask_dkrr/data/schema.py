@@ -23,6 +23,7 @@ from .encodings import (
     Width,
 )
 from .footprint import Place
+from .projections import Projection
 from .roles import LATITUDE, LONGITUDE, TIME, holders, listed, plain_units
 from .table import Table, names_of
 
@@ -42,6 +43,7 @@ class Features:
     units: dict[str, str] = field(default_factory=dict)
     ignored: dict[str, str] = field(default_factory=dict)  # each with its reason
     passes: int = 0  # over the data, beyond those that every fit makes
+    projection: Projection | None = None
 
     @classmethod
     def of(cls, table: Table) -> "Features":
@@ -73,10 +75,12 @@ class Features:
     def report(self) -> dict[str, Any]:
         used = {name for encoding in self.encodings for name in encoding.names}
         periodic = [*self._all(NumberFeature), *self._all(DateFeature)]
+        placed = self.projection and used.issuperset(self.projection.names)
         return {
             "features": [name for name in self.names if name in used],
             "ignored": dict(self.ignored),
             "sphere": next((list(each.names) for each in self._all(SphereFeature)), None),
+            "projection": self.projection.report() if placed and self.projection else None,
             "periods": {e.names[0]: e.own_units(e.period) for e in periodic if e.period},
             "calendars": {each.names[0]: each.calendar for each in self._all(DateFeature)},
             "categories": {each.names[0]: list(each.levels) for each in self._all(CategoryFeature)},
@@ -108,7 +112,8 @@ class Features:
         """The table, knowing how wide its rows become."""
         return replace(table, n_coordinates=len(self.owners))
 
-    def require_units(self, table: Table) -> None:
+    def conformed(self, table: Table) -> Table:
+        """A table with a column for each of ``names``, as the model takes it."""
         units = table.units()
         for name, given in zip(self.names, names_of(table.features), strict=True) if units else ():
             found, fitted = units.get(given), self.units.get(name)
@@ -117,6 +122,7 @@ class Features:
                     f"{given!r} has the units {found!r}, and the model was fitted with {fitted!r}. "
                     f"Convert it if they differ, and set its attribute 'units' to {fitted!r}."
                 )
+        return self.sized(table)
 
     @cached_property
     def plain_columns(self) -> dict[str, int]:

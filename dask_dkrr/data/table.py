@@ -14,6 +14,7 @@ from . import zarr_arrays
 from .chunks import Chunks, Region, merged, regions, runs
 from .columns import Columns, unmasked
 from .dask_arrays import delayed_blocks, rechunked, recut
+from .projections import Projection
 from .roles import Sign, sign_of
 
 MOST_DECODES = 4  # of one chunk, in a pass
@@ -145,6 +146,7 @@ class Table:
     ignored: Mapping[str, str] = field(default_factory=dict)  # what X also has, and why not
     n_coordinates: int = 0  # of a row's features, once they are encoded
     host_chunks: Mapping[int, tuple[int, ...]] = field(default_factory=dict)  # of what X came from
+    projection: Projection | None = None  # of the features that hold a place
 
     @property
     def size(self) -> int:

@@ -55,7 +55,10 @@ def require_names(wanted: Any, available: Any, owner: str) -> None:
         )
 
 
-def tabular_table(X: Any, y: Any, weights: Any, count: Count, memory: int | None) -> Table:
+def tabular_table(
+    X: Any, y: Any, weights: Any, model: Features | None, count: Count, memory: int | None
+) -> Table:
+    X = feature_columns(X, model)
     count = "chunks" if count == "nothing" and weights is not None else count
     given = {"x": X, "y": y, "weight": weights}
     frames = {prefix: value for prefix, value in given.items() if is_dask_frame(value)}
