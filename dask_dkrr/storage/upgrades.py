@@ -3,7 +3,7 @@
 from typing import Any
 
 # Format 1 knew its records by the names of their classes.
-_FORMAT_1_TAGS = {
+FORMAT_1_TAGS = {
     "Average": "average",
     "CallableKernel": "callable_kernel",
     "CategoryFeature": "category_feature",
@@ -36,4 +36,4 @@ _FORMAT_1_TAGS = {
 
 def from_format_1(name: str, fields: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     """The tag and the fields that such a record has now. Those within it are upgraded already."""
-    return _FORMAT_1_TAGS.get(name, name), fields
+    return FORMAT_1_TAGS.get(name, name), fields
