@@ -258,7 +258,7 @@ def test_bad_input_is_refused_and_nothing_is_written(data, message, tmp_path):
 @pytest.mark.parametrize(
     ("queries", "message"),
     [
-        (in_pandas(QUERIES).rename(columns={"b": "B"}), "has no 'b'. It has 'a', 'B', 'c'"),
+        (in_pandas(QUERIES).rename(columns={"b": "d"}), "has no 'b'. It has 'a', 'd', 'c'"),
         (in_dataset(QUERIES).drop_vars("c"), "has no 'c'"),
         (QUERIES[:, :2], "expecting 3 features"),
         (changed(QUERIES, (0, 0), np.inf), "'a' contains infinity"),

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import pandas as pd
 import xarray as xr
+from xarray.indexes import PandasMultiIndex
 
 from .dates import is_dated
 from .roles import LATITUDE, LONGITUDE, TIME, Sign, holders, sign_of
@@ -60,7 +60,7 @@ def feature_coordinates(coords: xr.Coordinates, target: xr.DataArray | None) -> 
             reasons[name] = reason
 
     drop([n for n in kept if not set(kept[n].dims) <= set(dims)], "the target lacks its dimension")
-    stacked = [dim for dim in dims if isinstance(coords.indexes.get(dim), pd.MultiIndex)]
+    stacked = [dim for dim in dims if isinstance(coords.xindexes.get(dim), PandasMultiIndex)]
     drop([name for name in kept if name in stacked], "its levels stand for it")
     indexes = [name for name in kept if kept[name].dims == (name,)]
     drop([n for n in kept if n not in indexes and _is_id(n, kept[n])], "it is an ID")

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
@@ -22,7 +22,9 @@ from .encodings import (
     SphereFeature,
 )
 from .placeholders import is_placeholder
-from .roles import LATITUDE, LONGITUDE, TIME, holders, listed
+from .projections import Projection, is_angular
+from .quantities import is_quantity
+from .roles import LATITUDE, LONGITUDE, TIME, TURNS, holders, listed, plain_units, spelled
 from .schema import Features
 from .table import Table
 from .tabular import require_names
@@ -55,19 +57,28 @@ def discover(table: Table, sphere: Any, period: Any, as_given: bool, read: bool)
     unsure = [name for name in found if (sign := signs[name]) and sign.certainty < 2]
     inspected = {name for name in plain.names if dtypes[name].kind not in "biufc"}
     inspected |= {*unsure, *declared}
+    projection = table.projection
+    if projection and not set(projection.names) & set(plain.names):
+        projection = None
+    if projection and is_angular(projection.crs) and projection.names[0] not in (*found, *pair):
+        inspected.add(projection.names[0])
     census = take_census(table, inspected, read)
+    angles = {name: plain_units(units) for name, units in plain.units.items()}
+    angles = {name: units for name, units in angles.items() if units in TURNS}
 
     found = [n for n in found if n not in unsure or _in_degrees(census.get(n), signs[n])]
     if len(found) == 2:
         pair = (found[0], found[1])
     elif found and found[0] not in unsure and plain.roles.get(found[0]) == LONGITUDE:
-        periods[found[0]] = 360
+        periods[found[0]] = TURNS[angles.get(found[0], "degrees")]
+    on_sphere = {name: angles.get(name, "degrees") for name in pair}
+    sphere = SphereFeature(pair, tuple(TURNS[units] for units in on_sphere.values()))
 
     encodings: list[Encoding] = []
     ignored = dict(table.ignored)
     for name in plain.names:
         if name in pair:
-            encodings += [SphereFeature(pair)] * (name == min(pair, key=plain.names.index))
+            encodings += [sphere] * (name == min(pair, key=plain.names.index))
             continue
         encoding = _encoding(name, dtypes[name].kind, census.get(name), name in declared, as_given)
         if name in periods:
@@ -91,26 +102,43 @@ def discover(table: Table, sphere: Any, period: Any, as_given: bool, read: bool)
     roles |= {name: role for name, role in plain.roles.items() if role not in roles.values()}
     if len(dated) == 1 and TIME not in roles.values():
         roles[dated[0]] = TIME
-    units = plain.units | dict.fromkeys(pair, "degrees")
+    units = plain.units | on_sphere
     passes = int(any(field.unread for field in table.only(census).features))
     return Features(
-        names, table.named, tuple(encodings), roles, units, ignored, passes, table.projection
+        names,
+        table.named,
+        tuple(encodings),
+        roles,
+        units,
+        ignored,
+        passes,
+        _centred(projection, census),
     )
 
 
-def _named(key: Any, names: tuple[str, ...], setting: str) -> str:
+def _centred(projection: Projection | None, census: Mapping[str, Census]) -> Projection | None:
+    """With the middle of an x that is an angle, so that others can be brought to the same turn."""
+    if projection and is_angular(projection.crs):
+        x = census.get(projection.names[0])
+        return replace(projection, middle=float(np.mean(x.extremes)) if x and x.extremes else None)
+    return projection
+
+
+def _named(keys: Iterable[Any], names: tuple[str, ...], setting: str) -> tuple[str, ...]:
     """A feature is given by its name or its position."""
-    if isinstance(key, Integral) and 0 <= int(key) < len(names):
-        return names[int(key)]
-    require_names([key], names, f"{setting} names a feature that is not there: X")
-    return key
+    keys = [
+        names[int(k)] if isinstance(k, Integral) and 0 <= int(k) < len(names) else k for k in keys
+    ]
+    keys = spelled(keys, names)
+    require_names(keys, names, f"{setting} names a feature that is not there: X")
+    return tuple(keys)
 
 
 def _sphere(sphere: Any, names: tuple[str, ...]) -> tuple[str, ...]:
     if sphere is None or (isinstance(sphere, str) and sphere == "auto"):
         return ()
     keys = sphere if isinstance(sphere, list | tuple) else ()
-    pair = tuple(_named(key, names, "sphere") for key in keys)
+    pair = _named(keys, names, "sphere")
     if len(pair) != 2 or pair[0] == pair[1]:
         raise ValueError(
             f"sphere={sphere!r} is not valid. Give the names of longitude and latitude, such as "
@@ -125,7 +153,9 @@ def _periods(period: Any, names: tuple[str, ...]) -> dict[str, Any]:
             f"period={period!r} is not valid. Give a dict by feature, such as {{'angle': 360}} "
             "or {'time': '1 year'}."
         )
-    return {_named(key, names, "period"): value for key, value in (period or {}).items()}
+    return (
+        dict(zip(_named(period, names, "period"), period.values(), strict=True)) if period else {}
+    )
 
 
 def _refuse_conflicts(pair: tuple[str, ...], periods: Mapping[str, Any], as_given: bool) -> None:
@@ -164,6 +194,11 @@ def _encoding(
     if census is None or not len(census.values):
         calendar = dates.ELAPSED if kind == "m" else dates.STANDARD
         return DateFeature((name,), calendar) if kind in "mM" else NumberFeature((name,))
+    if any(map(is_quantity, census.counts)):
+        raise ValueError(
+            f"Column {name!r} holds pint quantities one by one. Give their magnitudes in one unit, "
+            "or a column of pint-pandas."
+        )
     if not declared:
         if _are_numbers(census):
             return NumberFeature((name,))

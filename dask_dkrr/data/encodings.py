@@ -70,15 +70,18 @@ class NumberFeature(Encoding):
 class SphereFeature(Encoding):
     """Longitude and latitude as a point in space, in km: distances are chords."""
 
+    turns: tuple[float, ...] = (360.0, 360.0)  # a full circle, in the units of each
+
     @property
     def widths(self) -> list[Width]:
         return [Width(self.names, 3)]
 
     def coordinates(self, *columns: Vector) -> list[Vector]:
         longitude, latitude = map(finite_numbers, columns, self.names)
-        if (beyond := np.abs(latitude) > LATITUDE_LIMIT).any():
+        if (beyond := np.abs(latitude) > LATITUDE_LIMIT * self.turns[1] / 360).any():
+            pole = "90°" if self.turns[1] == 360 else "π/2 in the fit's units, radians"
             raise ValueError(
-                f"Latitude {self.names[1]!r} holds {latitude[beyond].flat[0]:g}, beyond ±90°. "
+                f"Latitude {self.names[1]!r} holds {latitude[beyond].flat[0]:g}, beyond ±{pole}. "
                 "Check that longitude and latitude are not swapped, and that missing values are "
                 "NaN; or fit with sphere=None."
             )
@@ -88,8 +91,8 @@ class SphereFeature(Encoding):
                 f"Longitude {self.names[0]!r} holds {marks[0]:g}, which usually marks a missing "
                 "value. Replace it with NaN; or, if it is real, take longitudes modulo 360."
             )
-        east, north = on_circle(longitude, 360.0, 1.0)
-        radius, height = on_circle(latitude, 360.0, EARTH_RADIUS)
+        east, north = on_circle(longitude, self.turns[0], 1.0)
+        radius, height = on_circle(latitude, self.turns[1], EARTH_RADIUS)
         return [radius * east, radius * north, height]
 
 

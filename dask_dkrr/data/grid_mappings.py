@@ -13,8 +13,10 @@ def grid_mappings(data: Any) -> dict[Hashable, xr.Variable]:
     return {name: each for name, each in _variables(data).items() if is_grid_mapping(each)}
 
 
-def projection_of(owners: Iterable[Any], targets: Mapping[str, xr.DataArray]) -> Projection | None:
-    """That of the features' ``owners``, or else of the targets."""
+def projection_of(
+    owners: Iterable[Any], targets: Mapping[str, xr.DataArray], labels: Iterable[str] = ()
+) -> Projection | None:
+    """That of the features' ``owners``, or else of the targets. ``labels`` name further columns."""
     own = {name: each for owner in owners for name, each in _variables(owner).items()}
     mappings = {n: v for n, v in own.items() if is_grid_mapping(v)} or grid_mappings(targets)
     if not mappings:
@@ -23,6 +25,7 @@ def projection_of(owners: Iterable[Any], targets: Mapping[str, xr.DataArray]) ->
         own.values(), mappings
     )
     attrs = {str(name): variable.attrs for name, variable in own.items()}
+    attrs |= {label: {} for label in labels}
     systems = {crs_of(mappings[name].attrs) for name in named or mappings}
     # Beside a projection, a geographic system describes the twins of its x and y.
     systems = {crs for crs in systems if not is_geographic(crs)} or systems

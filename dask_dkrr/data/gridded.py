@@ -13,8 +13,9 @@ from .columns import column_values, unmasked
 from .coordinates import Selection, data_variables, feature_coordinates, signs_of, without_counters
 from .grid_mappings import grid_mappings, projection_of
 from .packing import unpacked
-from .projections import is_geographic
-from .roles import LATITUDE, LONGITUDE, match
+from .projections import Projection, is_geographic
+from .quantities import dequantified, magnitudes
+from .roles import LATITUDE, LONGITUDE, spelled
 from .schema import Features
 from .table import Field, Layout, Table
 from .tabular import require_names
@@ -48,17 +49,22 @@ def is_xarray(X: Any) -> bool:
         return True
     if not isinstance(X, Mapping) or scipy.sparse.issparse(X):
         return False
-    is_point = not any(isinstance(item, Sized) and not isinstance(item, str) for item in X.values())
+    is_point = not any(map(_has_rows, X.values()))
     return is_point or any(isinstance(item, xr.DataArray) for item in X.values())
+
+
+def _has_rows(item: Any) -> bool:
+    return isinstance(item, Sized) and not isinstance(item, str) and getattr(item, "ndim", 1) > 0
 
 
 def gridded_table(X: Any, y: Any, weights: Any, model: Features | None) -> tuple[Table, Grid]:
     """With a ``model``, its features are picked; without ``y``, weights may add dimensions."""
     X, targets = _container(X, model), _targets(y)
     target = max(targets.values(), key=lambda array: array.ndim, default=None)
-    projection = projection_of([X, _host(X)], targets)
     across = _column_dim(X, targets, model) if isinstance(X, xr.DataArray) else None
-    features, ignored = _features(X, target, model, across)
+    labels = () if across is None else _labels(X, across)
+    projection = projection_of([X, _host(X)], targets, labels)
+    features, ignored = _features(X, target, model, across, projection)
     if not features and not (isinstance(X, xr.Coordinates) and targets):
         raise ValueError("X holds no feature. Give data variables, or the target's .coords.")
 
@@ -93,7 +99,7 @@ def gridded_table(X: Any, y: Any, weights: Any, model: Features | None) -> tuple
         fields(features, across is not None),
         fields(targets, across is not None),
         fields(weighting, False),
-        named=across is None or bool(_labels(X, across)),
+        named=across is None or bool(labels),
         ignored=ignored,
         host_chunks=_host_chunks(X, dims) if y is None else {},
         projection=projection,
@@ -104,11 +110,10 @@ def gridded_table(X: Any, y: Any, weights: Any, model: Features | None) -> tuple
 def _container(X: Any, model: Features | None) -> Any:
     """An array that is no feature itself stands for its coordinates, if they are the features."""
     if isinstance(X, xr.DataArray):
-        if model is None or not model.named or X.name in model.names:
+        if model is None or not model.named or X.name in spelled(model.names, [X.name]):
             return X
         signs = signs_of(X.coords)
-        roles = {sign.role for sign in signs.values() if sign}
-        located = all(name in signs or model.roles.get(name) in roles for name in model.names)
+        located = set(model.picked(signs, projection_of([X], {}))) <= set(signs)
         return X.coords if located else X
     if isinstance(X, xr.Dataset | xr.Coordinates):
         return X
@@ -140,31 +145,39 @@ def _column_dim(X: xr.DataArray, targets: Named, model: Features | None) -> Any:
         own = [X.dims[-1]] if X.ndim == 2 and X.shape[-1] == 1 else []
     else:
         labelled = [dim for dim in X.dims if X.sizes[dim] == n_features and _labels(X, dim)]
-        named = [dim for dim in X.dims if model and set(model.names) <= set(_labels(X, dim))]
+        named = [dim for dim in X.dims if model and _has_all(_labels(X, dim), model.names)]
         own = named or labelled or [X.dims[-1]]
     return own[-1] if own else None
 
 
+def _has_all(labels: tuple[str, ...], names: tuple[str, ...]) -> bool:
+    return set(spelled(names, labels)) <= set(labels)
+
+
 def _labels(array: xr.DataArray, dim: Hashable) -> tuple[str, ...]:
-    labels = tuple(array.indexes.get(dim, ()))
+    labels = tuple(array[dim].values.tolist()) if array[dim].dtype.kind in "OUT" else ()
     return labels if all(isinstance(label, str) for label in labels) else ()
 
 
 def _features(
-    X: Any, target: xr.DataArray | None, model: Features | None, across: Any
+    X: Any,
+    target: xr.DataArray | None,
+    model: Features | None,
+    across: Any,
+    projection: Projection | None,
 ) -> Selection:
     wanted = model.names if model is not None and model.named else ()
     if isinstance(X, xr.DataArray):
         if across is not None and wanted and _labels(X, across):
-            require_names(wanted, _labels(X, across), "X")
-            X = X.sel({across: list(wanted)})
+            require_names(names := spelled(wanted, _labels(X, across)), _labels(X, across), "X")
+            X = X.sel({across: names})
         return {"x" if X.name is None else str(X.name): X}, {}
     if model is not None and wanted:
         labels = {str(name): name for name in (X.variables if isinstance(X, xr.Dataset) else X)}
         if not set(wanted) <= set(labels):
             offered = {name: X[label] for name, label in labels.items()}
             read_signs = without_counters if LONGITUDE in model.roles.values() else signs_of
-            wanted = tuple(match(wanted, model.roles, read_signs(offered)))
+            wanted = tuple(model.picked(read_signs(offered), projection))
             require_names(wanted, offered, "X")
         return {name: X[labels[name]] for name in wanted}, {}
     return feature_coordinates(X, target) if isinstance(X, xr.Coordinates) else data_variables(X)
@@ -176,7 +189,7 @@ def _row_dims(X: Any, spanned: list[Hashable], target: xr.DataArray | None) -> D
         return target.dims
     if isinstance(X, xr.Coordinates):
         # A dimension of length 1 is no feature, but is part of the grid.
-        single = [dim for dim in X.dims if dim in X.indexes and len(X.indexes[dim]) == 1]
+        single = [dim for dim in X.dims if dim in X.xindexes and X.sizes[dim] == 1]
         leading, spanned = tuple(X.dims), [*spanned, *single]
     else:
         shapes = (variable.dims for variable in _data_of(X) if variable.ndim > 1)
@@ -205,6 +218,7 @@ def _is_chunked(variable: xr.Variable) -> bool:
 
 def _on_grid(values: Any, sizes: Mapping[Hashable, int], dims: Dims, role: str) -> xr.DataArray:
     """Name the dimensions of an unlabelled array, where that is not ambiguous."""
+    values, attrs = magnitudes(values)
     values = values if hasattr(values, "chunks") else unmasked(values)
     shape = tuple(sizes.get(dim, 1) for dim in dims)
     columns = len(dims) == 1 and values.ndim == 2 and values.shape[:1] == shape
@@ -213,7 +227,7 @@ def _on_grid(values: Any, sizes: Mapping[Hashable, int], dims: Dims, role: str) 
             f"X has rows of shape {shape} along {dims}, and {role} is an unlabelled array of shape "
             f"{values.shape}. Pass {role} as a DataArray with those dimensions and lengths."
         )
-    return xr.DataArray(values, dims=(*dims, "target")[: values.ndim])
+    return xr.DataArray(values, dims=(*dims, "target")[: values.ndim], attrs=attrs)
 
 
 def _aligned_sizes(X: Any, features: Named, others: Collection[Any]) -> dict[Hashable, int]:
@@ -230,7 +244,7 @@ def _aligned_sizes(X: Any, features: Named, others: Collection[Any]) -> dict[Has
 
 
 def _field(name: str, array: xr.DataArray, dims: Dims, may_be_wide: bool) -> Field:
-    array = unpacked(array)
+    array = unpacked(dequantified(array))
     single = [dim for dim, n in array.sizes.items() if n == 1 and dim not in dims]
     if single and not may_be_wide:
         array = array.squeeze(single)

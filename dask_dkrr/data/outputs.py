@@ -99,7 +99,9 @@ def _by_partition(function: RowFunction, frame: Any, where: Any) -> list[Any]:
     if where is not None and not is_dask_frame(where):
         raise ValueError("X is a Dask frame, so where must be a Dask Series, such as X.depth > 0.")
     open_table(frame._meta, features=function.features)
-    columns = list(feature_columns(frame, function.features).columns)
+    used, projection, _ = feature_columns(frame._meta, function.features)
+    located = projection or not set(used) <= set(frame.columns)  # by points, which need the rest
+    columns = list(frame.columns if located else used)
     frame = frame[columns] if where is None else frame.assign(**{MASK: where})[[*columns, MASK]]
     meta = pd.DataFrame(np.empty((0, function.n_columns)), frame._meta.index)
     # Cutting up the partitions would part them from the caller's other columns.
@@ -246,8 +248,11 @@ def _like(X: Any, grid: Grid | None, pick: Picker, first: int, targets: Targets)
         arrays = {name: grid.array(pick(t), name, attrs) for t, (name, attrs) in described}
         return arrays[targets.names[0]] if targets.single else xr.Dataset(arrays)
     values = pick(first if targets.single else slice(first, first + len(targets.names)))
-    if not isinstance(X, pd.DataFrame):
+    if not isinstance(X, pd.DataFrame | pd.Series):
         return values
-    if targets.single:
-        return pd.Series(values, X.index, name=targets.names[0], copy=False)
-    return pd.DataFrame(values, X.index, list(targets.names), copy=False)
+    if not targets.single:
+        return pd.DataFrame(values, X.index, list(targets.names), copy=False)
+    series = pd.Series(values, X.index, name=targets.names[0], copy=False)
+    # scikit-learn's meta-estimators reshape predictions. A subclass would equal no plain Series.
+    vars(series)["reshape"] = values.reshape
+    return series

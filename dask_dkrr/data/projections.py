@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..numerics.record import record
-from .roles import LATITUDE, LONGITUDE, holders, sign_of
+from .roles import LATITUDE, LONGITUDE, Sign, holders, sign_of
 
 WKT, METHOD = "crs_wkt", "grid_mapping_name"
 LONGITUDE_LATITUDE = ((METHOD, "latitude_longitude"),)  # on no stated datum
@@ -88,12 +88,17 @@ def parsed(crs: Crs) -> Any:
         raise ValueError(f"{title(crs)} is incomplete or unknown: {error}") from None
 
 
+def on_sphere(signs: Mapping[str, Sign | None]) -> Projection | None:
+    """Longitude and latitude, if both are there."""
+    names = tuple(name for role in (LONGITUDE, LATITUDE) for name in holders(signs, role)[:1])
+    return Projection(names, LONGITUDE_LATITUDE) if len(names) == 2 else None
+
+
 def axes_of(variables: Mapping[str, Mapping[str, Any]], crs: Crs = ()) -> tuple[str, ...]:
     """Which of the variables, given by their attributes, are the x and y of a system; or none."""
     signs = {name: sign_of(name, attrs) for name, attrs in variables.items()}
-    found = [name for role in (LONGITUDE, LATITUDE) for name in holders(signs, role)[:1]]
-    if len(found) == 2 and is_geographic(crs):
-        return tuple(found)
+    if is_geographic(crs) and (sphere := on_sphere(signs)):
+        return sphere.names
     others = {name: attrs for name, attrs in variables.items() if not signs[name]}
     found = [name for axis in (0, 1) for name in _along(others, axis)[:1]]
     return tuple(found) if len(set(found)) == 2 else ()

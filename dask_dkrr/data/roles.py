@@ -1,13 +1,18 @@
 """Recognising longitude, latitude and time, by CF attributes or by their usual names."""
 
 import functools
+import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 LONGITUDE, LATITUDE, TIME = "longitude", "latitude", "time"
+TURNS = {"degrees": 360.0, "radians": math.tau}
 
-_UNITS = {LONGITUDE: r"degrees?[_ ]?e(ast)?", LATITUDE: r"degrees?[_ ]?n(orth)?"}
+_UNITS = {
+    LONGITUDE: r"(degree|radian)s?[_ ]?e(ast)?",
+    LATITUDE: r"(degree|radian)s?[_ ]?n(orth)?",
+}
 # As in "Latitude (°N)". Degrees west or south count the other way, and are not taken.
 _IN_DEGREES = r"\s*[(\[](°|dd|(decimal )?deg(rees?)?)?[_ ]?(e|east|n|north)?[)\]]$"
 _NAMES = {
@@ -17,6 +22,7 @@ _NAMES = {
 }
 _SPELLINGS = {
     "degrees": r"°|deg|degrees?([_ ]?(e|east|n|north))?",
+    "radians": r"rad|radians?([_ ]?(e|east|n|north))?",
     "degC": r"(°|deg|degrees?)?[_ ]?(c|celsius)",
     "K": r"(deg|degrees?)?[_ ]?(k|kelvins?)",
     "m": r"m|met(er|re)s?",
@@ -47,7 +53,7 @@ def _sign(name: str, units: str, standard: str | None, time_axis: bool) -> Sign 
         return Sign(TIME, 2)
     bare = re.sub(_IN_DEGREES, "", name.strip().lower())
     for role, pattern in _NAMES.items():
-        if role == TIME or plain_units(units) in ("", "degrees"):
+        if role == TIME or plain_units(units) in ("", *TURNS):
             if standard == role:
                 return Sign(role, 2)
             if standard is None and re.fullmatch(pattern, bare):
@@ -61,20 +67,37 @@ def holders(signs: Mapping[str, Sign | None], role: str) -> list[str]:
     return [name for name, certainty in found.items() if certainty == max(found.values())]
 
 
+def spelled(wanted: Iterable[Any], offered: Collection[Any]) -> list[Any]:
+    """Each wanted name as it is offered, if only its case differs; or else as it is."""
+    names = list(wanted)
+    for i, name in enumerate(asked := tuple(names)):
+        if isinstance(name, str) and name not in offered:
+            others = [o for o in offered if str(o).casefold() == name.casefold() and o not in asked]
+            if len(others) > 1 or (others and others[0] in names):
+                alike = [a for a in asked if str(a).casefold() == name.casefold()]
+                raise ValueError(
+                    f"{listed(alike)} could be {listed(others)}: the names differ only in case. "
+                    "Spell them exactly alike."
+                )
+            names[i] = others[0] if others else name
+    return names
+
+
 def match(
     wanted: Sequence[str], roles: Mapping[str, str], offered: Mapping[str, Sign | None]
 ) -> list[str]:
     """For each wanted name, the offered one with that name or else its role, if there is one."""
-    spare = {name: sign for name, sign in offered.items() if name not in wanted}
+    alike = spelled(wanted, offered)
+    spare = {name: sign for name, sign in offered.items() if name not in alike}
     matched = []
-    for name in wanted:
-        others = holders(spare, roles[name]) if name in roles and name not in offered else []
+    for name, own in zip(wanted, alike, strict=True):
+        others = holders(spare, roles[name]) if name in roles and own not in offered else []
         if len(others) > 1:
             raise ValueError(
                 f"X has no {name!r}, and {listed(others)} could each be the {roles[name]}. "
                 f"Rename the right one to {name!r}."
             )
-        matched.append(others[0] if others else name)
+        matched.append(others[0] if others else own)
     return matched
 
 

@@ -12,6 +12,7 @@ from ..numerics.arrays import Indices, Matrix, Vector
 from ..numerics.record import record
 from ..numerics.taper import Taper, split_tails
 from .columns import Columns, Shape, as_numbers, side_by_side
+from .conversions import in_units, reprojected
 from .dates import plain_durations
 from .encodings import (
     UNSEEN,
@@ -23,8 +24,8 @@ from .encodings import (
     Width,
 )
 from .footprint import Place
-from .projections import Projection
-from .roles import LATITUDE, LONGITUDE, TIME, holders, listed, plain_units
+from .projections import LONGITUDE_LATITUDE, Projection, on_sphere
+from .roles import LATITUDE, LONGITUDE, TIME, Sign, holders, listed, match, spelled
 from .table import Table, names_of
 
 KEPT_ATTRIBUTES = ("units", "long_name", "standard_name")
@@ -112,17 +113,37 @@ class Features:
         """The table, knowing how wide its rows become."""
         return replace(table, n_coordinates=len(self.owners))
 
+    def picked(
+        self, offered: Mapping[str, Sign | None], projection: Projection | None
+    ) -> list[str]:
+        """The offered name for each of ``names``, if any: the same, or one that stands for it."""
+        names = dict(zip(self.names, match(self.names, self.roles, offered), strict=True))
+        own, other = self._location, projection or on_sphere(offered)
+        lacking = own and any(n in names and names[n] not in offered for n in own.names)
+        if own and other and lacking:
+            names |= zip(own.names, other.names, strict=True)
+        return [names[name] for name in self.names]
+
     def conformed(self, table: Table) -> Table:
-        """A table with a column for each of ``names``, as the model takes it."""
-        units = table.units()
-        for name, given in zip(self.names, names_of(table.features), strict=True) if units else ():
-            found, fitted = units.get(given), self.units.get(name)
-            if found and fitted and plain_units(found) != plain_units(fitted):
-                raise ValueError(
-                    f"{given!r} has the units {found!r}, and the model was fitted with {fitted!r}. "
-                    f"Convert it if they differ, and set its attribute 'units' to {fitted!r}."
-                )
+        """A table with a column for each of ``names``, in the fit's projection and units."""
+        if own := self._location:
+            given = dict(zip(self.names, names_of(table.features), strict=True))
+            axes = [given.get(name) for name in own.names]
+            # Under their own names, the angles of a sphere without a system may be any pole's.
+            comparable = self.projection or tuple(axes) != own.names
+            for other in (table.projection, on_sphere(table.signs())) if comparable else ():
+                if other and all(a in (None, b) for a, b in zip(axes, other.names, strict=True)):
+                    table = reprojected(table, other, own, [*map(self.units.get, own.names)])
+                    break
+        if self.units:
+            units = [*map(self.units.get, self.names)]
+            table = replace(table, features=in_units(table, table.features, units))
         return self.sized(table)
+
+    @cached_property
+    def _location(self) -> Projection | None:
+        spheres = (Projection(each.names, LONGITUDE_LATITUDE) for each in self._all(SphereFeature))
+        return self.projection or next(spheres, None)
 
     @cached_property
     def plain_columns(self) -> dict[str, int]:
@@ -180,12 +201,14 @@ class Features:
     def _by_name(self, sigma: Any) -> dict[str, Any]:
         keys = [key for _, width in self._widths for key in width.keys]
         if isinstance(sigma, Mapping):
-            if unknown := [key for key in sigma if key not in (*keys, *self.ignored)]:
+            known = (*keys, *self.ignored)
+            sigma = dict(zip(spelled(sigma, known), sigma.values(), strict=True))
+            if unknown := [key for key in sigma if key not in known]:
                 raise ValueError(
                     f"sigma names {listed(unknown)}, but the features are {listed(keys)}. "
                     "Give a width for each of them."
                 )
-            return dict(sigma)
+            return sigma
         values = np.array(sigma, object)
         if values.ndim > 1 or values.size not in (1, len(self.names)):
             raise ValueError(
@@ -250,6 +273,17 @@ class Targets:
         if not attrs:
             raise ValueError("y has no columns. Give at least one target.")
         return cls(names_of(table.targets), attrs, not (several or table.targets[0].layout.wide))
+
+    def picked(self, y: Any) -> Any:
+        """Of several named columns, the targets in their order; any other ``y`` as it is."""
+        available = list(getattr(y, "data_vars", getattr(y, "columns", ())))
+        names = spelled(self.names, available)
+        return y[names] if len(available) > 1 and set(names) <= set(available) else y
+
+    def conformed(self, table: Table) -> Table:
+        """A table with a column for each target, in the fit's units."""
+        units = [attrs.get("units") for attrs in self.attrs]
+        return replace(table, targets=in_units(table, table.targets, units))
 
     def deviations(self) -> "Targets":
         """The same targets, described as CF describes their standard errors."""

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import dask.array as da
@@ -13,13 +14,16 @@ import xarray as xr
 import zarr
 
 from ..numerics.arrays import even_bounds
+from . import points
 from .columns import column_values, unmasked
 from .coordinates import data_variables
 from .dask_arrays import with_lengths
 from .dask_frames import as_arrays, is_dask_frame, refuse_separate_shuffles
 from .holding import counted
 from .packing import unpacked
-from .roles import listed, match, sign_of
+from .projections import Projection, on_sphere
+from .quantities import QUANTITY, dequantified, magnitudes
+from .roles import Sign, listed, sign_of
 from .schema import Features
 from .table import Field, Layout, Table, names_of
 from .zarr_arrays import batched
@@ -36,15 +40,53 @@ def has_names(value: Any) -> bool:
     return frame and all(isinstance(label, str) for label in value.columns)
 
 
-def feature_columns(X: Any, features: Features | None) -> Any:
-    """The columns of a frame that a model with names takes, in its order."""
-    if features is None or not (features.named and has_names(X)):
-        return X
-    if tuple(X.columns) == features.names:
-        return X
-    signs = {name: sign_of(name, {}) for name in X.columns}
-    require_names(names := match(features.names, features.roles, signs), signs, "X")
-    return X[names]
+def feature_columns(
+    X: Any, model: Features | None
+) -> tuple[Any, Projection | None, dict[str, str]]:
+    """A frame's features, in a model's order; its points' projection; and what is left out."""
+    if isinstance(X, pd.Series) and points.geometry_columns(X.to_frame()):
+        X = X.to_frame("geometry")
+    if not (isinstance(X, pd.DataFrame) or (is_dask_frame(X) and X.ndim == 2)):
+        return X, None, {}
+    if model is None or not model.named:
+        located = on_sphere(_signs(X)) is not None
+        return _with_points(X, not located)
+    if tuple(X.columns) == model.names:
+        return X, None, {}
+    projection = None
+    if model.projection or not set(model.picked(_signs(X), None)) <= set(X.columns):
+        X, projection, _ = _with_points(X, True)
+    if has_names(X):
+        require_names(names := model.picked(_signs(X), projection), list(X.columns), "X")
+        X = X if names == list(X.columns) else X[names]
+    return X, projection, {}
+
+
+def _signs(frame: Any) -> dict[str, Sign | None]:
+    return {name: sign_of(name, {}) for name in frame.columns if isinstance(name, str)}
+
+
+def _with_points(X: Any, wanted: bool) -> tuple[Any, Projection | None, dict[str, str]]:
+    """The frame without geometry, and with the coordinates of its points if they are wanted."""
+    sample = X._meta if is_dask_frame(X) else X
+    if not (shapes := points.geometry_columns(sample)):
+        return X, None, {}
+    if not wanted:
+        return (
+            X.drop(columns=shapes),
+            None,
+            dict.fromkeys(shapes, "longitude and latitude stand for it"),
+        )
+    projection = points.projection_of(sample[shapes[0]])
+    twins = points.twins(list(X.columns), projection)
+    convert = partial(points.with_coordinates, geometry=shapes, twins=twins, names=projection.names)
+    X = X.map_partitions(convert, meta=convert(sample)) if is_dask_frame(X) else convert(X)
+    ignored = [name for name in (*twins, *shapes[1:]) if name not in projection.names]
+    return (
+        X,
+        projection if projection.crs else None,
+        dict.fromkeys(ignored, "the points stand for it"),
+    )
 
 
 def require_names(wanted: Any, available: Any, owner: str) -> None:
@@ -58,7 +100,7 @@ def require_names(wanted: Any, available: Any, owner: str) -> None:
 def tabular_table(
     X: Any, y: Any, weights: Any, model: Features | None, count: Count, memory: int | None
 ) -> Table:
-    X = feature_columns(X, model)
+    X, projection, ignored = feature_columns(X, model)
     count = "chunks" if count == "nothing" and weights is not None else count
     given = {"x": X, "y": y, "weight": weights}
     frames = {prefix: value for prefix, value in given.items() if is_dask_frame(value)}
@@ -81,7 +123,9 @@ def tabular_table(
         )
     targets = [] if y is None else fields_of(y, "y", arrays.get("y"))
     weighting = [] if weights is None else fields_of(weights, "weight", arrays.get("weight"))
-    table = Table((0,), features, targets, weighting, has_names(X))
+    table = Table(
+        (0,), features, targets, weighting, has_names(X), ignored=ignored, projection=projection
+    )
     if count != "nothing":
         inputs = [field.array for field in table.fields]
         if len(frames) < len(inputs):  # the others were not computed together with the frames
@@ -124,9 +168,9 @@ def fields_of(value: Any, prefix: str, partitions: da.Array | None = None) -> li
         return [f for array in data_variables(value)[0].values() for f in fields_of(array, prefix)]
     if isinstance(value, pd.DataFrame) or partitions is not None:
         return _frame_fields(value, prefix, partitions)
-    value = unpacked(value) if isinstance(value, xr.DataArray) else value
+    value = unpacked(dequantified(value)) if isinstance(value, xr.DataArray) else value
     label = value.name if isinstance(value, pd.Series | xr.DataArray) else None
-    attrs = value.attrs if isinstance(value, xr.DataArray) else {}
+    value, attrs = (value, value.attrs) if isinstance(value, xr.DataArray) else magnitudes(value)
     array = _as_array(value, prefix)
     if isinstance(array, da.Array) and np.isnan(array.shape[1:]).any():
         array = array.copy().compute_chunk_sizes()
@@ -137,7 +181,13 @@ def fields_of(value: Any, prefix: str, partitions: da.Array | None = None) -> li
         )
     if array.ndim == 1:
         return [Field(array, Layout((prefix if label is None else str(label),)), attrs)]
-    return [Field(array, Layout(_numbered(prefix, array.shape[1]), wide=True))]
+    return [
+        Field(
+            array,
+            Layout(_numbered(prefix, array.shape[1]), wide=True),
+            attrs if QUANTITY in attrs else {},
+        )
+    ]
 
 
 def _as_array(value: Any, prefix: str) -> Any:
@@ -178,10 +228,23 @@ def _frame_fields(frame: Any, prefix: str, partitions: da.Array | None) -> list[
     types = zip(names, dtypes, strict=True)
     categorical = tuple(name for name, dtype in types if isinstance(dtype, pd.CategoricalDtype))
     if partitions is not None:
+        if any(hasattr(dtype, "units") for dtype in dtypes):
+            raise ValueError(
+                f"{_role(prefix)} is a Dask frame of pint quantities, whose units would be lost. "
+                "Give them as a Dataset, or as their magnitudes."
+            )
         layout = Layout(names, wide=partitions.ndim == 2)
         return [Field(partitions, layout, {}, categorical, copies=PARTITION_COPIES)]
-    columns = zip(names, (column_values(column) for _, column in frame.items()), strict=True)
-    return [Field(values, Layout((name,)), {}, categorical) for name, values in columns]
+    columns = zip(names, (magnitudes(column) for _, column in frame.items()), strict=True)
+    return [
+        Field(
+            unmasked(values) if attrs else column_values(values),
+            Layout((name,)),
+            attrs,
+            categorical,
+        )
+        for name, (values, attrs) in columns
+    ]
 
 
 def _numbered(prefix: str, count: int) -> tuple[str, ...]:
