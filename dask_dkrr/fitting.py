@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from . import planning
+from .data.crowds import covered
 from .data.placeholders import refuse_placeholders
 from .data.scans import Scan
 from .data.schema import Features, Targets
@@ -24,14 +25,13 @@ from .numerics.kernels import CallableKernel, RadialKernel
 from .numerics.record import record
 from .numerics.taper import Tapered
 from .predictor import Component, Predictor
-from .selection.choice import Choice, choose, sample_rows
+from .selection.choice import Choice, choose, like_targets, sample_rows
 from .selection.request import Request
 from .selection.trials import HeldOut
 from .storage.workspace import Workspace
 
 FEWEST_CHECKPOINTS = 16  # in a pass, so that a failure loses little of it
 KERNEL_PROBES = 32
-MOSTLY_NOISE = 0.8  # of a target's variance
 
 
 @record("fitted")
@@ -57,6 +57,7 @@ class _Group:
     targets: tuple[int, ...]
     intercept: Vector
     job: Job
+    passes: int = 0  # taken to survey it
 
     @property
     def telling_rows(self) -> int:
@@ -86,9 +87,15 @@ def fit(
         scans, resources = _scan(request, tables, features, targets, workspace, resources)
         data, *extra = (Source(scan.rows, scan.survey) for scan in scans)
         whole = Job(data, sizes, design, workspace.of([s.chunks for s in scans]), resources, *extra)
-        groups = _groups(whole, sample_size, request.fit_intercept)
-        lead, choice = _tuned(groups, partial(choose, request, methods, features), methods)
-        fits = [_fit(group.job, choice, group is lead) for group in groups]
+        groups = [
+            each
+            for group in _groups(whole, sample_size, request.fit_intercept)
+            for each in _alike(group, partial(like_targets, request, methods, features))
+        ]
+        groups.sort(key=lambda group: -group.telling_rows)
+        tune = partial(choose, request, methods, features)
+        choices = [g.job.workspace.of("choice", methods).once(partial(tune, g.job)) for g in groups]
+        fits = [_fit(group.job, choice) for group, choice in zip(groups, choices, strict=True)]
 
     for warning in {str(w): w for fit in fits for w in fit.warnings}.values():
         warnings.warn(warning, stacklevel=3)
@@ -100,8 +107,14 @@ def fit(
     noise = np.empty(len(targets.names))
     for group, fit in zip(groups, fits, strict=True):
         noise[list(group.targets)] = np.sqrt(fit.noise)
-    report = _report(table, features, targets, data.survey, fits)
-    report = _with_tuning(report, choice, [targets.names[t] for t in lead.targets])
+    report, choice = _report(table, features, targets, data.survey, fits), choices[0]
+    report["passes"] += sum(g.passes + c.passes for g, c in zip(groups, choices, strict=True))
+    report |= choice.notes | _tuning_report(request, features, targets, groups, choices)
+    held_out = [
+        each.held_out.placed(group.targets, group.intercept, len(noise))
+        for group, each in zip(groups, choices, strict=True)
+        if each.held_out
+    ]
     return Fitted(
         predictor,
         choice.method,
@@ -110,7 +123,7 @@ def fit(
         float(noise[0]) if targets.single else noise,
         data.survey.size,
         report | {"seconds": time.perf_counter() - started},
-        choice.held_out and choice.held_out.placed(lead.targets, lead.intercept, len(noise)),
+        HeldOut.joined(held_out),
     )
 
 
@@ -164,28 +177,34 @@ def _groups(job: Job, sample_size: int, fit_intercept: bool) -> list[_Group]:
             rows = source.rows.then(partial(Block.for_targets, targets=targets))
             work = survey(rows, sample_size, job.design.seed)
             source = Source(rows, workspace.reduce("Surveying", work, job.resources))
-        intercept = source.survey.moments.mean if fit_intercept else np.zeros(len(targets))
+        found = covered(source.rows, source.survey, job.design.seed, workspace, job.resources)
+        passes = (len(sets) > 1) + found.extra_passes - source.survey.extra_passes
+        source = Source(source.rows, found)
+        intercept = found.moments.mean if fit_intercept else np.zeros(len(targets))
         source = _centred(source) if fit_intercept else source
-        groups.append(_Group(targets, intercept, replace(job, data=source, workspace=workspace)))
+        own = replace(job, data=source, workspace=workspace)
+        groups.append(_Group(targets, intercept, own, passes))
     return groups
 
 
-def _tuned(
-    groups: list[_Group], tune: Callable[[Job], Choice], methods: list[str]
-) -> tuple[_Group, Choice]:
-    """Tune on the largest group with a pattern: settings that suit noise would flatten the rest."""
-    tried = []
-    for group in sorted(groups, key=lambda group: -group.telling_rows):
-        choice = group.job.workspace.of("choice", methods).once(partial(tune, group.job))
-        errors, variance = choice.errors.get("random"), group.job.data.survey.moments.variance
-        if errors is None or (errors**2 < MOSTLY_NOISE * variance).any():
-            return group, choice
-        tried.append((group, choice))
-    return tried[0]
+def _alike(group: _Group, divide: Callable[[Job], list[tuple[int, ...]]]) -> list[_Group]:
+    """The group, cut into those targets that can also share their settings."""
+    job = group.job
+    sets = job.workspace.of("alike").once(partial(divide, job))
+    if len(sets) == 1:
+        return [group]
+    groups = []
+    for some in sets:
+        rows = job.data.rows.then(partial(Block.for_targets, targets=some))
+        source = Source(rows, job.data.survey.for_targets(some))
+        own = replace(job, data=source, workspace=job.workspace.of(some))
+        targets, passes = tuple(group.targets[t] for t in some), group.passes * (not groups)
+        groups.append(_Group(targets, group.intercept[list(some)], own, passes))
+    return groups
 
 
-def _fit(job: Job, choice: Choice, tuned_on: bool) -> Fit:
-    fit = choice.fit if tuned_on else None
+def _fit(job: Job, choice: Choice) -> Fit:
+    fit = choice.fit
     if fit is None:
         job = job.tapered(choice.taper)
         job = replace(job, workspace=job.workspace.of(choice.method, choice.kernel, choice.lam))
@@ -194,7 +213,7 @@ def _fit(job: Job, choice: Choice, tuned_on: bool) -> Fit:
         )
     if choice.taper:
         fit = replace(fit, model=Tapered(choice.taper, fit.model))
-    if tuned_on and choice.calibration:
+    if choice.calibration:
         return replace(
             fit, amplitude=choice.calibration[0] / fit.model.noise, noise=choice.calibration[1]
         )
@@ -215,7 +234,8 @@ def _centred(source: Source) -> Source:
     found = source.survey
     centre = partial(Block.minus, intercept=found.moments.mean)
     moments = found.moments._replace(mean=np.zeros_like(found.moments.mean))
-    found = replace(found, moments=moments, sample=centre(found.sample))
+    span = found.target_range - found.moments.mean
+    found = replace(found.changed(centre), moments=moments, target_range=span)
     return Source(source.rows.then(centre), found)
 
 
@@ -223,21 +243,33 @@ def _report(
     table: Table, features: Features, targets: Targets, found: Survey, fits: Sequence[Fit]
 ) -> dict[str, Any]:
     used = dict(zip(targets.names, found.moments.size.astype(int).tolist(), strict=True))
-    surveys = 1 + len(fits) * (len(fits) > 1)
     return {
         **features.report(),
         "rows_used": used,
         "rows_dropped": {name: table.size - count for name, count in used.items()},
-        "passes": surveys + sum(fit.passes for fit in fits),
+        "passes": 1 + sum(fit.passes for fit in fits),
         "jitter": max(fit.jitter for fit in fits),
         **fits[0].details,
         "warnings": list(dict.fromkeys(str(w) for fit in fits for w in fit.warnings)),
     }
 
 
-def _with_tuning(report: dict[str, Any], choice: Choice, tuned: list[str]) -> dict[str, Any]:
-    errors = {
-        kind: dict(zip(tuned, rms.tolist(), strict=True)) for kind, rms in choice.errors.items()
-    }
-    passes = report["passes"] + choice.passes
-    return report | choice.notes | {"passes": passes, "held_out_rmse": errors}
+def _tuning_report(
+    request: Request,
+    features: Features,
+    targets: Targets,
+    groups: Sequence[_Group],
+    choices: Sequence[Choice],
+) -> dict[str, Any]:
+    errors: dict[str, dict[str, float]] = {}
+    settings = {}
+    places = {t: (n, j) for n, group in enumerate(groups) for j, t in enumerate(group.targets)}
+    for t, name in enumerate(targets.names):
+        choice, column = choices[places[t][0]], places[t][1]
+        for kind, rms in choice.errors.items():
+            errors.setdefault(kind, {})[name] = float(rms[column])
+        kernel, sigma = _kernel_and_sigma(request, features, choice)
+        settings[name] = {"method": choice.method, "kernel": kernel, "sigma": sigma}
+        settings[name] |= {"lam": choice.lam}
+    differ = len(groups) > 1 and any(choice.notes for choice in choices)
+    return {"held_out_rmse": errors} | ({"per_target": settings} if differ else {})

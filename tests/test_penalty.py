@@ -139,3 +139,10 @@ def test_the_rounding_of_a_single_precision_kernel_is_not_fitted():
     y = truth + 0.1 * rng.normal(size=900)
     model = DKRR(kernel=kernel, lam=1e-10, p=1.5).fit(X[:600], y[:600])
     assert model.score(X[600:], truth[600:]) > 0.95
+
+
+def test_a_partition_beyond_lapack_s_counting_is_refused(no_compute):
+    X, y = np.zeros((47_000, 1)), np.zeros(47_000)
+    model = DKRR(kernel="gaussian", sigma=1, lam=1, p=1, partitions=1, memory="1TB")
+    with no_compute(), pytest.raises(ValueError, match="may have 46,000 rows"):
+        model.fit(X, y)

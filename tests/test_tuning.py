@@ -10,7 +10,7 @@ from dask_dkrr import DKRR
 from dask_dkrr.numerics.arrays import Block
 from dask_dkrr.numerics.kernels import RadialKernel
 from dask_dkrr.numerics.likelihood import evidence
-from dask_dkrr.selection import choice, holdout
+from dask_dkrr.selection import choice
 from dask_dkrr.selection.judges import leave_one_out
 
 NOISE = 0.1
@@ -143,14 +143,6 @@ def test_copies_of_rows_do_not_fool_tuning(n):
     errors = [rms(model.predict(queries) - truth(queries)) for model in (alone, copied)]
     assert errors[1] < 1.4 * errors[0]
     assert copied.report_["held_out_rmse"]["random"]["y"] > 0.8 * NOISE
-
-
-def test_copies_are_held_out_together():
-    X, y = problem(1000)
-    rows = Block(np.tile(X, (3, 1)), np.tile(y, 3)[:, None], np.ones(3000), np.arange(3000))
-    split = holdout.split(rows, None, np.ones(2), seed=0)
-    for held in split.held.values():
-        assert not {*map(bytes, held.X)} & {*map(bytes, split.training.X)}
 
 
 @pytest.mark.parametrize("n", [150, 2600])

@@ -20,6 +20,10 @@ class Anchors:
     radii: Vector
     size: int
 
+    def reach(self, X: Matrix) -> Indices:
+        """Whether each row is within the radius of some point."""
+        return _near_any(X, np.ascontiguousarray(self.points.T), 1 / self.widths, self.radii**2)
+
 
 def patches(rows: Rows, anchors: Anchors) -> Reduction:
     """The union of the anchors' nearest rows, in input order."""
@@ -33,8 +37,7 @@ def _combine(anchors: Anchors, blocks: list[Block]) -> Block:
 
 
 def _nearest(block: Block, anchors: Anchors) -> Block:
-    points = np.ascontiguousarray(anchors.points.T)
-    block = block.take(_near_any(block.X, points, 1 / anchors.widths, anchors.radii**2))
+    block = block.take(anchors.reach(block.X))
     kept, columns = np.zeros(block.size, bool), np.ascontiguousarray(block.X.T)
     for point, radius in zip(anchors.points, anchors.radii, strict=True):
         squared = np.square((columns - point[:, None]) / anchors.widths[:, None]).sum(axis=0)

@@ -1,7 +1,7 @@
 """One pass that learns what is needed about all rows, in bounded memory."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -36,6 +36,8 @@ class Survey:
     seals: tuple[Seal, ...] = ()  # for each block, if asked for
     limit: int = LAST_KEY  # the sample has every row whose key is no greater
     extra_passes: int = 0  # taken to complete the sample
+    cover: Block | None = None  # if crowds fill the sample: as many rows outside them as inside
+    stands_for: Vector | None = None  # how many rows each row of the cover represents
 
     @property
     def size(self) -> int:
@@ -44,6 +46,38 @@ class Survey:
     @property
     def weight(self) -> float:
         return float(self.moments.weight.max())
+
+    @property
+    def telling(self) -> Block:
+        """The rows in memory that tell most about the target, with their own weights."""
+        return self.sample if self.cover is None else self.cover
+
+    @property
+    def telling_size(self) -> int:
+        """How many rows there are, with crowds thinned as they are in :attr:`telling`."""
+        if self.stands_for is None:
+            return self.size
+        return round(len(self.stands_for) * self.stands_for.min())
+
+    @property
+    def representative(self) -> Block:
+        """The telling rows, weighted so that they stand for all."""
+        rows = self.telling
+        return rows if self.stands_for is None else rows._replace(w=rows.w * self.stands_for)
+
+    def changed(self, step: Callable[[Block], Block]) -> "Survey":
+        """With ``step``, which must keep every row, applied to the rows that it holds."""
+        return replace(self, sample=step(self.sample), cover=self.cover and step(self.cover))
+
+    def for_targets(self, targets: tuple[int, ...]) -> "Survey":
+        """That of some of the targets, if all have the same rows."""
+        which = list(targets)
+        return replace(
+            self.changed(partial(Block.for_targets, targets=which)),
+            moments=Moments(*(each[which] for each in self.moments)),
+            gaps=self.gaps[which],
+            target_range=self.target_range[:, which],
+        )
 
     def target_groups(self) -> list[tuple[int, ...]]:
         """Targets that have the same rows, and so can share a fit."""

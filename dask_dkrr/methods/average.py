@@ -59,6 +59,11 @@ def cost(sizes: Sizes, design: Design, memory: float) -> Cost:
         routed += sizes.rows
     centres = _landmarks(sizes, design) or sizes.rows + sizes.unlabeled
     may_grow = design.partitions is None and design.n_basis is None and partitions > 1
+    too_large = design.p != 2 and min(rows, design.n_basis or rows) > penalty.MOST_ROWS
+    obstacle = (
+        f"With p={design.p:g}, a partition may have {penalty.MOST_ROWS:,} rows, and these have "
+        f"{rows:,}. Use more partitions, or n_basis."
+    )
     return Cost(
         partitions,
         passes=2,
@@ -69,6 +74,7 @@ def cost(sizes: Sizes, design: Design, memory: float) -> Cost:
         largest_need=f"A partition of {rows:,} rows",
         remedy=_memory_remedy(sizes, design, memory),
         decided_at_fit=("partitions",) * may_grow,
+        obstacle=obstacle * too_large,
     )
 
 
@@ -127,7 +133,8 @@ def _most_rows(design: Design) -> int:
         return MOST_AUTOMATIC_ROWS
     room = design.memory / NOMINAL_THREADS
     room -= ROW_COPIES * _batch_bytes(room)
-    return max(1, int(math.sqrt(room / _entry_bytes(design))) - PADDING)
+    rows = max(1, int(math.sqrt(room / _entry_bytes(design))) - PADDING)
+    return rows if design.p == 2 else min(rows, penalty.MOST_ROWS)
 
 
 def _usual_split(sizes: Sizes, design: Design) -> Split:

@@ -180,7 +180,7 @@ def _recipe(job: Job, kernel: RadialKernel, lam: float) -> _Recipe:
     shape = cell_shape(kernel, snapped, survey.size)
     cell_share = shape.rows_per_centre * shape.overlap / survey.size
     tiling = Tiling.of(snapped, _depth(job.sizes, survey.size), cell_share)
-    coarse = coarse_fit(kernel, sample) if survey.size > shape.most_rows else None
+    coarse = coarse_fit(kernel, survey.telling) if survey.size > shape.most_rows else None
     return _Recipe(frame, tiling, coarse, shape, survey.weight * lam, job.design.seed)
 
 

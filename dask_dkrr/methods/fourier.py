@@ -56,7 +56,8 @@ def cost(sizes: Sizes, design: Design, memory: float, points: int = 2**20) -> Co
     data_bytes, transforms = sizes.rows * sizes.row_bytes, 1 + sizes.targets // 2
     block = min(block_bytes(data_bytes, memory), data_bytes)
     streaming = BLOCK_COPIES * block
-    sums = 16 * points / 2 ** min(sizes.features, MOST_FEATURES) * transforms
+    axes = min(sizes.features, MOST_FEATURES)
+    sums = 16 * points / 2**axes * transforms
     too_many = (
         f"method='fourier' takes up to {MOST_FEATURES} coordinates, and these features make "
         f"{sizes.features}. Use method='cells' or 'nystrom'."
@@ -66,7 +67,7 @@ def cost(sizes: Sizes, design: Design, memory: float, points: int = 2**20) -> Co
         passes=2,
         task_bytes=max(streaming + 16 * points + 4 * sums, 24 * min(DENSE_MODES, points // 8) ** 2),
         scratch_bytes=0,
-        model_bytes=sums / 2**sizes.features + 50 * min(SPREAD_ROWS, sizes.rows),
+        model_bytes=sums / 2**axes + 50 * min(SPREAD_ROWS, sizes.rows),
         entries_per_prediction=Series.entries_per_prediction,
         largest_need="The frequency grid",
         remedy="Use a larger sigma, or method='cells'",
@@ -153,8 +154,8 @@ def fit(job: Job, kernel: Kernel, lam: float, sums: Sums | None = None) -> Fit:
     share = np.prod(np.minimum((survey.high - survey.low + kernel.widths) / modes.periods, 1))
     gains = modes.amplitudes(kernel) ** 2 / (share * lam)
     freedom = share * np.sum(gains / (1 + gains))
-    wanted = min(int(max(16 * freedom, 2000)), survey.size)
-    sample = survey.sample.take(slice(min(wanted, SPREAD_ROWS)))
+    wanted = min(int(max(16 * freedom, 2000)), survey.telling_size)
+    sample = survey.representative.take(slice(min(wanted, SPREAD_ROWS)))
     # Too thin a sample would have gaps where the rows have none, so its kernel is widened.
     axes = int(np.sum(survey.high - survey.low > kernel.widths)) or 1
     wide = replace(kernel, widths=kernel.widths * (wanted / sample.size) ** (1 / axes))

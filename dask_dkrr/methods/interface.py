@@ -87,11 +87,9 @@ class Source:
     survey: Survey
 
     def tapered(self, taper: Taper) -> "Source":
-        found = self.survey
-        low, high, sample = taper(found.low), taper(found.high), taper.block(found.sample)
-        return Source(
-            self.rows.then(taper.block), replace(found, low=low, high=high, sample=sample)
-        )
+        found = self.survey.changed(taper.block)
+        found = replace(found, low=taper(found.low), high=taper(found.high))
+        return Source(self.rows.then(taper.block), found)
 
 
 @dataclass(frozen=True)

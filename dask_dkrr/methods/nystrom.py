@@ -80,10 +80,12 @@ def fit(job: Job, kernel: Kernel, lam: float) -> Fit:
     survey = job.data.survey
     job = replace(job, sizes=replace(job.sizes, rows=survey.size, targets=survey.sample.y.shape[1]))
     m = landmarks(job.sizes, job.design)
-    spread = SampledSpread.of(None, kernel, survey.sample.take(slice(m)), lam, survey.size * lam)
+    rows = survey.representative.take(slice(m))
+    spread = SampledSpread.of(None, kernel, rows, lam, survey.size * lam)
     checked = survey.sample.take(slice(m, m + CALIBRATION_ROWS))
-    few = _one_pass_is_cheaper(job.sizes, job.design, m)
-    candidates, others = survey.sample.X[:m], None if few else _with_extremes(job, checked, m)
+    # A sample that crowds have filled makes no preconditioner.
+    few = survey.cover is not None or _one_pass_is_cheaper(job.sizes, job.design, m)
+    candidates, others = rows.X, None if few else _with_extremes(job, checked, m)
     spanning = task(job.workspace.once, _basis, kernel, candidates, others, lam)
     checking = task(spread.rough_variance, checked.X)
     with factoring(m, at_once=2):

@@ -15,6 +15,7 @@ class Purpose(enum.IntEnum):
     SHUFFLE = 1
     HOLD_OUT = 2
     UNLABELED = 3
+    COVER = 4
 
 
 def salt(seed: int, purpose: Purpose) -> np.uint64:

@@ -46,6 +46,8 @@ def fortran(routine: str, arguments: tuple[Any, ...]) -> int:
     def reference(value: Any) -> Any:
         if isinstance(value, np.ndarray):
             return ctypes.c_void_p(value.ctypes.data)
+        if isinstance(value, int) and value >= 2**31:  # ctypes would wrap it round in silence
+            raise ValueError(f"A size of {value:,} is beyond LAPACK. Use smaller partitions.")
         return ctypes.byref(real(value) if isinstance(value, float) else ctypes.c_int(value))
 
     call = ctypes.CFUNCTYPE(None)(_ADDRESSES[("s" if single else "d") + routine])

@@ -13,6 +13,7 @@ from .compiler import compiled
 from .spectrum import Spectrum
 
 BYTES_PER_ENTRY = 24  # the matrix, LAPACK's workspace, and the eigenvectors
+MOST_ROWS = 46_000  # LAPACK counts its workspace, of that number squared, in 32 bits
 STEP = 0.2  # in log mu; each eigenvalue shapes the objective over several units of it
 REACH = 40.0  # this far beyond the eigenvalues in log mu, f is the interpolant or zero to rounding
 

@@ -5,7 +5,7 @@ real fits to the sample choose the method and measure its errors.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -21,9 +21,12 @@ from ..numerics.spread import calibrate
 from ..numerics.taper import Taper
 from . import holdout, sweep
 from .finals import Verdict, decide
+from .likeness import alike
+from .peaks import find_peaks
 from .problem import Problem, sensible_methods
-from .proposals import propose
+from .proposals import at_likeliest_scale, propose
 from .request import Request
+from .scales import Scales
 from .tails import choose_taper
 from .trials import HeldOut
 
@@ -63,23 +66,15 @@ def choose(request: Request, methods: Sequence[str], features: Features, job: Jo
     if given := _as_given(request, methods, job, widths, taper):
         return given
     with ThreadPoolExecutor(local_threads()) as pool:
-
-        def in_parallel(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
-            return list(pool.map(function, items))
-
-        def posed(job: Job) -> Problem:
-            sample = job.data.survey.sample.take(slice(sample_rows(request, job.sizes)))
-            return Problem(request, methods, job, sample, widths, features.owners, in_parallel)
-
-        proposals = propose(problem := posed(job.tapered(taper)))
-        passes = int(proposals.patches is not None)
+        problem, passes = _posed(request, methods, features, job.tapered(taper), pool)
+        proposals = propose(problem)
+        passes += proposals.patches is not None
         if better := choose_taper(problem, proposals, features.plain_columns.values()):
             taper = better
-            proposals = propose(problem := posed(job.tapered(taper)))
-            passes += proposals.patches is not None
-        split = holdout.split(
-            problem.sample, proposals.patches, proposals.metric, job.design.seed, proposals.diffuse
-        )
+            problem, more = _posed(request, methods, features, job.tapered(taper), pool)
+            proposals = propose(problem)
+            passes += more + (proposals.patches is not None)
+        split = holdout.split(problem, proposals.patches, proposals.metric, proposals.diffuse)
         verdict = decide(problem, proposals, split)
 
     (method, estimate, reason), fit = verdict.winner, None
@@ -90,6 +85,44 @@ def choose(request: Request, methods: Sequence[str], features: Features, job: Jo
     notes = {"reason": reason} | _relevance(problem, features, kernel)
     choice = Choice(method, kernel, lam, taper, passes, notes, fit=fit)
     return _with_errors(choice, verdict, problem.scales.target_spread)
+
+
+def like_targets(
+    request: Request, methods: Sequence[str], features: Features, job: Job
+) -> list[tuple[int, ...]]:
+    """The job's targets, in sets that can share their settings."""
+    count = job.data.survey.sample.y.shape[1]
+    fixed = request.lam is not None and request.sigma is not None
+    if count == 1 or fixed or callable(request.kernel):
+        return [tuple(range(count))]
+    with ThreadPoolExecutor(local_threads()) as pool:
+        taper = None if request.sigma is None else features.metric(request.sigma)[1]
+        problem = _problem(request, methods, features, job.tapered(taper), pool)
+        return alike(problem, propose(problem, in_sample=True))
+
+
+def _problem(
+    request: Request, methods: Sequence[str], features: Features, job: Job, pool: Executor
+) -> Problem:
+    def in_parallel(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+        return list(pool.map(function, items))
+
+    widths = None if request.sigma is None else features.metric(request.sigma)[0]
+    sample = job.data.survey.telling.take(slice(sample_rows(request, job.sizes)))
+    scales = Scales.of(sample, features.owners, callable(request.kernel), job.design.p != 2)
+    posed = request, methods, job, sample, widths, features.owners, in_parallel, scales
+    return at_likeliest_scale(Problem(*posed))
+
+
+def _posed(
+    request: Request, methods: Sequence[str], features: Features, job: Job, pool: Executor
+) -> tuple[Problem, int]:
+    """The problem with its peaks, and the passes that those took."""
+    problem = _problem(request, methods, features, job, pool)
+    if problem.is_exact or callable(request.kernel):
+        return problem, 0
+    peaks, passes = find_peaks(job, problem.raw, problem.scales)
+    return replace(problem, peaks=peaks), passes
 
 
 def _as_given(

@@ -8,6 +8,7 @@ from ..numerics.arrays import Block, Indices, Matrix, Vector, concatenate
 from ..numerics.centres import is_thin, nearest, search_tree
 from ..numerics.hashing import Purpose, position_keys, row_keys, salt
 from .neighbourhoods import patch_cores
+from .problem import PEAK_ANCHORS, Problem
 from .scales import carries_weight
 
 RANDOM_SHARE, MOST_RANDOM_ROWS = 0.15, 3000
@@ -32,28 +33,40 @@ class Split:
         return replace(self, training=self.training.take(slice(self.uniform)))
 
 
-def split(
-    sample: Block, patches: Block | None, widths: Vector, seed: int, diffuse: bool = False
-) -> Split:
+def split(problem: Problem, patches: Block | None, widths: Vector, diffuse: bool) -> Split:
     """Split rows in standard units.
 
     With patches, random rows come from well inside them, where the data has its true density.
     """
+    sample, seed = problem.sample, problem.job.design.seed
     rows, eligible = sample, np.ones(sample.size, bool)
+
+    def in_cores(points: Matrix) -> Indices:
+        cores = patch_cores(patches or sample, problem.scales.points(points), widths)
+        return np.isin(rows.position, (patches or sample).position[cores])
+
     if patches is not None:
         rows = concatenate([sample, patches.take(~np.isin(patches.position, sample.position))])
-        eligible = np.isin(rows.position, patches.position[patch_cores(patches, sample, widths)])
+        eligible = in_cores(problem.anchors)
     fractions = _fractions(rows, seed)
     in_region = _in_held_regions(rows.X / widths, sample.X / widths)
     eligible &= ~in_region & carries_weight(rows.w)
     share = RANDOM_SHARE * (2.5 if diffuse else 1)  # a smooth fit hardly misses the rows
-    at_random = eligible & (fractions < min(share, MOST_RANDOM_ROWS / max(eligible.sum(), 1)))
+    chances = np.full(rows.size, min(share, MOST_RANDOM_ROWS / max(eligible.sum(), 1)))
+    stands_for = np.ones(rows.size)
+    if problem.peaks is not None:
+        # Rows around peaks are held out more often than others, and count for less to make up.
+        near = in_cores(problem.peaks.X[:PEAK_ANCHORS]) & eligible
+        rate = chances[0] * (eligible & ~near).sum() / max(problem.size - near.sum(), 1)
+        chances[near] = min(share, MOST_RANDOM_ROWS / 3 / max(near.sum(), 1))
+        stands_for[near] = rate / chances[near] if rate else 1
+    at_random = eligible & (fractions < chances)
     kept = ~(at_random | in_region)
     if not kept[: sample.size].any():
         return Split(rows, {}, sample.size)
-    random_order = np.argsort(fractions[at_random], kind="stable")
+    random_order = np.argsort((fractions / chances)[at_random], kind="stable")
     held = {
-        "random": rows.take(at_random).take(random_order),
+        "random": rows._replace(w=rows.w * stands_for).take(at_random).take(random_order),
         "blocks": sample.take(in_region[: sample.size]).take(slice(MOST_REGION_ROWS)),
     }
     held = {kind: block for kind, block in held.items() if block.size}

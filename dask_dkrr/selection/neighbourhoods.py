@@ -51,17 +51,17 @@ def at_every_scale(sample: Block, widths: Vector) -> list[Block]:
     return found
 
 
-def patch_anchors(sample: Block, widths: Vector, thinning: float) -> Anchors:
-    """Anchors at the first rows of a sample that holds one row in ``thinning``."""
-    points, rank = sample.X[:PATCHES], min(sample.size - 1, int(2 * PATCH_ROWS / thinning) + 8)
+def patch_anchors(sample: Block, points: Matrix, widths: Vector, thinning: float) -> Anchors:
+    """Anchors at the first of these points, for a sample that holds one row in ``thinning``."""
+    points, rank = points[:PATCHES], min(sample.size - 1, int(2 * PATCH_ROWS / thinning) + 8)
     squared = [np.partition(_squared_distances(sample.X, x, widths), rank)[rank] for x in points]
     return Anchors(points, widths, np.sqrt(squared, dtype=float), PATCH_ROWS)
 
 
-def patch_cores(rows: Block, sample: Block, widths: Vector) -> Indices:
-    """Whether each row lies well inside a patch."""
+def patch_cores(rows: Block, points: Matrix, widths: Vector) -> Indices:
+    """Whether each row lies well inside the patch around one of these points."""
     core = np.zeros(rows.size, bool)
-    for point in sample.X[:PATCHES]:
+    for point in points[:PATCHES]:
         squared = _squared_distances(rows.X, point, widths)
         rank = min(PATCH_ROWS // 2, rows.size - 1)
         core |= squared <= np.partition(squared, rank)[rank]

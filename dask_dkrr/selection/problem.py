@@ -9,7 +9,7 @@ import numpy as np
 
 from ..methods import average, fourier, nystrom
 from ..methods.interface import Job
-from ..numerics.arrays import Block, Indices, Vector
+from ..numerics.arrays import Block, Indices, Matrix, Vector
 from ..numerics.frequencies import Modes
 from ..numerics.kernels import CallableKernel, Kernel, RadialKernel
 from .request import Request
@@ -19,6 +19,7 @@ from .widths import Estimate, Likelihood, Map
 EXACT_ROWS = average.USUAL_ROWS
 FEWEST_VISIBLE_ROWS = 400
 ROWS_PER_LANDMARK = 4
+PEAK_ANCHORS, MOST_ANCHORS = 24, 160
 LOG_STEP = 1 / 64  # results are rounded, so that the last bits of the input cannot change them
 
 
@@ -45,6 +46,8 @@ class Problem:
     widths: Vector | None
     owners: Indices
     map: Map
+    scales: Scales
+    peaks: Block | None = None  # of the target, if they are rare and lie together
 
     @property
     def size(self) -> int:
@@ -52,7 +55,18 @@ class Problem:
 
     @property
     def is_sampled(self) -> bool:
-        return self.size > self.raw.size
+        return self.thinning > 1
+
+    @property
+    def thinning(self) -> float:
+        """How many rows there are for each one in the sample."""
+        return self.job.data.survey.telling_size / self.raw.size
+
+    @cached_property
+    def anchors(self) -> Matrix:
+        """Where to look closely: at random rows and, if there are peaks, first at some of them."""
+        some = [] if self.peaks is None else [self.peaks.X[:PEAK_ANCHORS]]
+        return np.concatenate([*some, self.raw.X[:MOST_ANCHORS]])
 
     @cached_property
     def methods(self) -> list[str]:
@@ -76,12 +90,6 @@ class Problem:
         """Whether the fit is one small, exact solve."""
         whole = self.methods == ["average"] and self.partitions == 1 and not self.job.design.n_basis
         return whole and self.is_plain and self.size <= EXACT_ROWS
-
-    @cached_property
-    def scales(self) -> Scales:
-        return Scales.of(
-            self.raw, self.owners, callable(self.request.kernel), self.job.design.p != 2
-        )
 
     @cached_property
     def sample(self) -> Block:

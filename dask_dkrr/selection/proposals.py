@@ -48,20 +48,23 @@ class _Fitted:
     local: Estimate | None = None
 
 
-def propose(problem: Problem) -> Proposals:
+def propose(problem: Problem, in_sample: bool = False) -> Proposals:
+    """Unless it must stay ``in_sample``, this may take a pass to look at fine detail."""
     if callable(problem.request.kernel):
         return Proposals([problem.start], np.ones(len(problem.owners)))
-    rows, dense = problem.visible, None
-    # Rows from all over give rough widths, and those say which rows are near each other.
-    guess = problem.likelihood.maximise(problem.start, neighbourhoods.at_random(rows, 4, 200), 12)
-    fitted = _zoom_in(problem, guess, rows, rows.X)
+    rows, dense, guess = problem.visible, None, rough_guess(problem)
+    anchors = rows.X if problem.peaks is None else problem.scales.points(problem.anchors)
+    fitted = _zoom_in(problem, guess, rows, anchors)
     finer = fitted.estimate if fitted.local is None else _hidden_detail(problem, fitted.estimate)
-    if finer is not None and problem.is_sampled and {"cells", "fourier"} & {*problem.methods}:
+    if problem.peaks is not None:
+        finer = _at_spacing(problem, problem.start, problem.start.kernel.widths)
+    detailed = problem.is_sampled and {"cells", "fourier"} & {*problem.methods}
+    if finer is not None and detailed and not in_sample:
         dense = _dense_rows(problem, finer)
-        anchors = problem.sample.X[: neighbourhoods.PATCHES]
+        anchors = problem.scales.points(problem.anchors[: neighbourhoods.PATCHES])
         fitted = _zoom_in(problem, finer, informative(dense), anchors)
     elif finer is not None and fitted.local is not None:
-        again = _zoom_in(problem, finer, rows, rows.X)
+        again = _zoom_in(problem, finer, rows, anchors)
         fitted = again if again.local is None else fitted
     candidates = _for_each_kernel(problem, fitted)
     if problem.methods == ["fourier"]:
@@ -69,6 +72,32 @@ def propose(problem: Problem) -> Proposals:
     return Proposals(
         candidates, fitted.estimate.kernel.widths, fitted.local, dense, fitted.neighbourhoods
     )
+
+
+def rough_guess(problem: Problem) -> Estimate:
+    """Rows from all over give rough widths, and those say which rows are near each other."""
+    some = neighbourhoods.at_random(problem.visible, 4, 200)
+    return problem.likelihood.maximise(problem.start, some, 12)
+
+
+def at_likeliest_scale(problem: Problem) -> Problem:
+    """The problem with each feature in units of its bulk, or of all its values if likelier."""
+    rivals = problem.scales.zoomed_out(problem.raw, problem.owners)
+    if not (rivals and problem.likelihood.free_widths):
+        return problem
+    rows, widest = informative(problem.raw), np.maximum(problem.scales.spread, rivals[0])
+    some = neighbourhoods.at_random(rows, 4, 200)
+    some += neighbourhoods.around(rows, rows.X[:8], widest, NEIGHBOURHOOD_ROWS)
+
+    def loss(problem: Problem) -> float:
+        return problem.likelihood.maximise(problem.start, list(map(problem.scales, some)), 12).loss
+
+    least = loss(problem)
+    for spread in rivals:
+        scales = replace(problem.scales, spread=np.maximum(problem.scales.spread, spread))
+        if (found := loss(rival := replace(problem, scales=scales))) < least:
+            problem, least = rival, found
+    return problem
 
 
 def _zoom_in(problem: Problem, guess: Estimate, rows: Block, anchors: Matrix) -> _Fitted:
@@ -97,17 +126,25 @@ def _hidden_detail(problem: Problem, smooth: Estimate) -> Estimate | None:
     metrics = [problem.start.kernel.widths] * (len(problem.owners) <= MOST_DETAIL_COORDINATES)
     metrics += [smooth.kernel.widths] * problem.is_sampled
     for metric in metrics:
-        variance, spacing = neighbourhoods.closest_pairs(problem.visible, metric)
+        variance, _ = pairs = neighbourhoods.closest_pairs(problem.visible, metric)
         if variance < 0.75 * smooth.noise * smooth.amplitude:
-            widths = 2 * spacing * metric if problem.likelihood.free_widths and spacing else metric
-            return replace(problem.start, kernel=replace(smooth.kernel, widths=widths))
+            return _at_spacing(problem, smooth, metric, pairs)
     return None
+
+
+def _at_spacing(
+    problem: Problem, like: Estimate, metric: Vector, pairs: tuple[float, float] | None = None
+) -> Estimate:
+    """A start whose widths are about the distance between rows."""
+    _, spacing = pairs or neighbourhoods.closest_pairs(problem.visible, metric)
+    widths = 2 * spacing * metric if problem.likelihood.free_widths and spacing else metric
+    return replace(problem.start, kernel=replace(like.kernel, widths=widths))
 
 
 def _dense_rows(problem: Problem, guess: Estimate) -> Block:
     """Patches of all the rows, which takes a pass."""
-    widths, thinning = problem.own_widths(guess), problem.size / problem.raw.size
-    anchors, job = neighbourhoods.patch_anchors(problem.raw, widths, thinning), problem.job
+    widths, job = problem.own_widths(guess), problem.job
+    anchors = neighbourhoods.patch_anchors(problem.raw, problem.anchors, widths, problem.thinning)
     work = patches(job.data.rows, anchors)
     found = job.workspace.of(anchors).reduce("Sampling detail", work, job.resources)
     return problem.scales(found)

@@ -10,6 +10,7 @@ from ..numerics.centres import merge_duplicates
 RESOLUTION = 2.0**-30
 CHASM = 100  # a gap between values that is this many times all narrower gaps together
 FEWEST_GAPS = 16
+ZOOM, MOST_ZOOMS = 10, 8
 NEGLIGIBLE_WEIGHT = 1e-6  # as a share of a heavy row's
 
 
@@ -41,14 +42,23 @@ class Scales:
             target_spread[:] = target_spread.mean()
         return cls(origin, spread, target_spread, sample.w.mean(), not raw_features)
 
+    def zoomed_out(self, sample: Block, owners: Indices) -> list[Vector]:
+        """Other spreads to try: those of all values, for features whose bulk is far narrower.
+
+        Such values may be far clusters, or repeats that differ only by rounding.
+        """
+        whole = np.sqrt(np.bincount(owners, (sample.X - self.origin).var(axis=0)))[owners]
+        wider = (whole > ZOOM * self.spread) & self.rounds_features
+        each = [wider & (owners == owner) for owner in np.unique(owners[wider])[:MOST_ZOOMS]]
+        return [np.where(some, whole, 0) for some in [wider] * (len(each) > 1) + each]
+
     def __call__(self, block: Block) -> Block:
-        X, y = (block.X - self.origin) / self.spread, block.y / self.target_spread
-        return Block(
-            _rounded(X) if self.rounds_features else X,
-            _rounded(y),
-            block.w / self.weight,
-            block.position,
-        )
+        y = _rounded(block.y / self.target_spread)
+        return Block(self.points(block.X), y, block.w / self.weight, block.position)
+
+    def points(self, X: Matrix) -> Matrix:
+        X = (X - self.origin) / self.spread
+        return _rounded(X) if self.rounds_features else X
 
 
 def carries_weight(w: Vector) -> Indices:

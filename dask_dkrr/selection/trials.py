@@ -1,6 +1,6 @@
 """Running a real method on the rows that tuning holds in memory."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -37,6 +37,18 @@ class HeldOut:
         arrays = np.full((3, len(self.observed), count), np.nan)
         arrays[..., targets] = self.observed + intercept, self.predicted + intercept, self.deviation
         return HeldOut(*arrays)
+
+    @classmethod
+    def joined(cls, parts: Sequence["HeldOut"]) -> "HeldOut | None":
+        """Those of different targets side by side. A row is then no longer one place."""
+        if len(parts) < 2:
+            return parts[0] if parts else None
+        rows = max(len(part.observed) for part in parts)
+        arrays = np.full((3, rows, parts[0].observed.shape[1]), np.nan)
+        for part in parts:
+            some = arrays[:, : len(part.observed)]
+            np.fmax(some, [part.observed, part.predicted, part.deviation], out=some)
+        return cls(*arrays)
 
 
 @dataclass(frozen=True, eq=False)

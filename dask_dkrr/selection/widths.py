@@ -48,28 +48,19 @@ class Likelihood:
     map: Map
 
     def maximise(self, start: Estimate, neighbourhoods: Sequence[Block], steps: int) -> Estimate:
-        rows = sum(block.size for block in neighbourhoods)
+        rows, free = sum(block.size for block in neighbourhoods), self._free
         first = np.unique(self.owners, return_index=True)[1]
         origin = np.log([*start.kernel.widths[first].clip(max=1e100), start.noise])
-        free = np.array([self.free_widths] * len(first) + [self.free_noise])
-        prior_spread = np.array([WIDTH_PRIOR] * len(first) + [NOISE_PRIOR])
-        shares = [neighbourhoods[i::SHARES] for i in range(min(SHARES, len(neighbourhoods)))]
-        n_targets, seen = neighbourhoods[0].y.shape[1], []
+        prior_spread, seen = np.array([WIDTH_PRIOR] * len(first) + [NOISE_PRIOR]), []
 
         def objective(shift: Vector) -> tuple[float, Vector]:
             point = origin.copy()
             point[free] += shift
             kernel = replace(start.kernel, widths=np.exp(point[self.owners]))
-            share = partial(_total_evidence, kernel, np.exp(point[-1]))
-            determinant, energy = np.sum(self.map(share, shares), axis=0) / rows
-            amplitude = energy[-1] / n_targets + 1e-12
-            loss = np.log(amplitude) + determinant[-1]
-            slopes = (energy / n_targets / amplitude + determinant)[:-1]
-            slopes = np.append(np.bincount(self.owners, slopes[:-1]), slopes[-1])
+            estimate, slopes = self._assess(kernel, float(np.exp(point[-1])), neighbourhoods)
+            seen.append(estimate)
             pull = (point - origin) / prior_spread**2 / rows
-            freedom = 1 - determinant[-2]
-            seen.append(Estimate(kernel, float(np.exp(point[-1])), amplitude, freedom, loss / 2))
-            return loss + pull @ (point - origin), (slopes + 2 * pull)[free]
+            return 2 * estimate.loss + pull @ (point - origin), (slopes + 2 * pull)[free]
 
         limits = np.array([LOG_WIDTHS] * len(first) + [LOG_NOISE]) - origin[:, None]
         limits = np.column_stack([limits[:, 0].clip(max=0), limits[:, 1].clip(min=0)])
@@ -87,6 +78,26 @@ class Likelihood:
         else:
             objective(np.zeros(free.sum()))
         return min(seen, key=lambda estimate: estimate.loss)
+
+    def slopes(self, estimate: Estimate, neighbourhoods: Sequence[Block]) -> Vector:
+        """Those of twice the loss, by the logs of the free settings."""
+        return self._assess(estimate.kernel, estimate.noise, neighbourhoods)[1][self._free]
+
+    @property
+    def _free(self) -> Indices:
+        return np.array([self.free_widths] * (self.owners.max() + 1) + [self.free_noise])
+
+    def _assess(
+        self, kernel: RadialKernel, noise: float, neighbourhoods: Sequence[Block]
+    ) -> tuple[Estimate, Vector]:
+        shares = [neighbourhoods[i::SHARES] for i in range(min(SHARES, len(neighbourhoods)))]
+        sums = np.sum(self.map(partial(_total_evidence, kernel, noise), shares), axis=0)
+        determinant, energy = sums / sum(block.size for block in neighbourhoods)
+        energy /= neighbourhoods[0].y.shape[1]
+        amplitude = energy[-1] + 1e-12
+        loss, slopes = np.log(amplitude) + determinant[-1], (energy / amplitude + determinant)[:-1]
+        slopes = np.append(np.bincount(self.owners, slopes[:-1]), slopes[-1])
+        return Estimate(kernel, noise, amplitude, 1 - determinant[-2], loss / 2), slopes
 
 
 def _total_evidence(kernel: RadialKernel, noise: float, neighbourhoods: Sequence[Block]) -> Matrix:
