@@ -66,6 +66,27 @@ def falkon_path(problem, model, landmarks, dtype, iterations, store_kernel, leas
     return path
 
 
+def fit_on_gpu(sigma, lam, landmarks, dtype, keops, X, y, judge):
+    """Fit tensors that are on the GPU, and call ``judge(predict)`` after each iteration."""
+    import falkon
+
+    options = falkon.FalkonOptions(keops_active=keops, cg_tolerance=0, no_single_kernel=False)
+    kernel = falkon.kernels.GaussianKernel(sigma / np.sqrt(2), opt=options)
+    origin, mean = X.mean(0), y.mean()
+
+    class Observed(falkon.InCoreFalkon):
+        def _get_callback_fn(self, X, Y, Xts, Yts, ny_points, precond):
+            def predict(beta, queries):
+                rows = (queries - origin).to(dtype)
+                return mean + kernel.mmv(rows, ny_points, precond.apply(beta))[:, 0]
+
+            return lambda it, beta, train_time: judge(partial(predict, beta))
+
+    watched = {"error_fn": lambda *_: 0.0, "error_every": 1}
+    model = Observed(kernel, lam, landmarks, maxiter=1000, seed=0, options=options, **watched)
+    model.fit((X - origin).to(dtype), (y - mean).to(dtype)[:, None])
+
+
 def fastest(run):
     """A short fit gets three tries, as ours does: the first one also faults its memory in."""
     path = run()

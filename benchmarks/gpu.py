@@ -1,11 +1,14 @@
-"""Ten million rows on a GPU: nystrom against PyTorch, and cells against the CPU.
+"""Ten million rows on a GPU: nystrom against PyTorch and Falkon, and cells against the CPU.
 
-It needs PyTorch.
+It needs PyTorch. Falkon takes part where it is importable.
 """
 
 import contextlib
+import itertools
 import time
+from functools import partial
 
+import falkon_peer
 import numpy as np
 import torch
 import torch_peer
@@ -100,6 +103,10 @@ def nystrom():
     print(f"  {report['n_basis']:,} independent landmarks")
     precisions, times = (torch.float32, torch.float64), []
     peers = {f"PyTorch, {dtype}": pytorch(dtype) for dtype in precisions}
+    falkon_settings = itertools.product(precisions, ("force", "no"))
+    for dtype, keops in falkon_settings if falkon_peer.AVAILABLE else ():
+        fit = partial(falkon_peer.fit_on_gpu, SIGMA, LAM, LANDMARKS, dtype, keops)
+        peers[f"Falkon, {dtype}, keops_active={keops}"] = fit
     for name, peer in peers.items():
         try:
             race(peer, data, 0, 0)  # compiles, and warms up
