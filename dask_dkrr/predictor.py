@@ -83,12 +83,13 @@ class Predictor:
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The coefficient of determination, averaged over the targets."""
         function = self._function()
-        table, _ = open_table(X, self._in_order(y), sample_weight, self.features, memory=None)
+        table, _ = open_table(X, self.targets.picked(y), sample_weight, self.features, memory=None)
         if (found := len(names_of(table.targets))) != len(self.targets.names):
             raise ValueError(
                 f"y has {found} columns, and the model predicts {len(self.targets.names)}. "
                 "Give the targets that it was fitted on."
             )
+        table = self.targets.conformed(table)
         resources = Resources.detect()
         rows = Rows.in_chunks(
             table, self.features, table.chunks(function.task_rows(table, resources.slots))
@@ -158,12 +159,6 @@ class Predictor:
         model = self.components[0].model
         districts = model.districts(with_std) if hasattr(model, "districts") else None
         return RowFunction(evaluate, self.features, results, entries, districts)
-
-    def _in_order(self, y: Any) -> Any:
-        """Several named targets are matched by name."""
-        names = list(self.targets.names)
-        available = list(getattr(y, "data_vars", getattr(y, "columns", ())))
-        return y[names] if len(available) > 1 and set(names) <= set(available) else y
 
 
 def _reach(footprint: Footprint | None, max_distance: Any) -> float | None:

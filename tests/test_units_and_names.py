@@ -9,8 +9,6 @@ import pytest
 import xarray as xr
 
 from dask_dkrr import DKRR, load
-from dask_dkrr.data.inputs import open_table
-from dask_dkrr.data.schema import Targets
 
 Quantity = pint_xarray.unit_registry.Quantity
 LON, LAT = np.random.default_rng(0).uniform((-180, -80), (180, 80), (300, 2)).T
@@ -104,17 +102,19 @@ def test_a_column_of_single_quantities_is_refused():
         model().fit(pd.DataFrame({"d": column, "e": KM}), WAVE)
 
 
-def test_targets_are_picked_by_name_and_brought_to_the_fits_units():
-    def table(y):
-        return open_table(KM[:, None], y)[0]
+def test_a_target_is_scored_in_the_fits_units():
+    fitted = model().fit(KM[:, None], Quantity(WAVE, "km"))
+    assert fitted.score(KM[:, None], Quantity(1000 * WAVE, "m")) > 0.999
 
+
+def test_targets_are_scored_by_name_in_any_case():
+    X = {"x": xr.DataArray(KM, dims="row")}
     y = xr.Dataset({"a": ("row", Quantity(KM, "km")), "b": ("row", WAVE, {"units": "K"})})
-    targets = Targets.of(table(y), y)
-    other = xr.Dataset({"B": y.b, "A": y.a.pint.to("m")})
-    a, b = targets.conformed(table(targets.picked(other))).targets
-    np.testing.assert_allclose([a.array, b.array], [KM, WAVE])
+    fitted = model().fit(X, y)
+    assert fitted.score(X, xr.Dataset({"B": y.b, "A": y.a.pint.to("m")})) > 0.999
+    assert fitted.score(pd.DataFrame({"x": KM}), pd.DataFrame({"B": WAVE, "A": KM})) > 0.999
     with pytest.raises(ValueError, match="'degC'"):
-        targets.conformed(table(y.assign(b=y.b.assign_attrs(units="degC"))))
+        fitted.score(X, y.assign(b=y.b.assign_attrs(units="degC")))
 
 
 FRAME = pd.DataFrame({"East": LON, "North": LAT, "Hour": np.arange(300.0) % 24})
