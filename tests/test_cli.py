@@ -306,8 +306,8 @@ def test_a_column_that_an_array_cannot_hold_is_named(column):
 def test_a_damaged_store_gets_one_message_or_a_traceback(model):
     write(TABLE, "table.zarr")
     Path("table.zarr/a/c/0").write_bytes(b"junk")
-    assert "damaged" in refusal("predict model table.zarr --out out.zarr")
-    with pytest.raises(RuntimeError):
+    assert "table.zarr/a/c/0 is damaged" in refusal("predict model table.zarr --out out.zarr")
+    with pytest.raises(OSError, match="damaged"):
         run("--traceback predict model table.zarr --out out.zarr")
 
 

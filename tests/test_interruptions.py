@@ -170,7 +170,7 @@ def test_data_that_vanishes_during_a_prediction_is_an_error(monkeypatch):
     with dask.config.set(scheduler="sync"):
         result = run(f"{PREDICT} --out out.zarr")
     assert result.exit_code == 1
-    assert "data.zarr has vanished" in result.stderr
+    assert re.search(r"data\.zarr/\w+ has vanished", result.stderr)
     assert not list(Path().glob("out*"))
 
 

@@ -82,6 +82,22 @@ def test_a_fit_and_a_prediction_with_everything_on_s3(s3, bucket, stored, monkey
     assert SECRET.encode() not in everything
 
 
+@pytest.mark.parametrize("name", ["a.zarr", "a.parquet", "a.csv", "a.nc", "*.nc"])
+def test_a_public_bucket_is_read_without_keys(s3, bucket, name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    xr.Dataset({"t": ("x", [3.0, 4.0])}, {"x": [1, 2]}).to_netcdf("a.nc")
+    for ending in "zarr", "parquet", "csv":
+        dkrr(f"convert a.nc a.{ending}")
+    s3.put(f"{tmp_path}/", bucket, recursive=True, ACL="public-read")
+    for key in "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY":
+        monkeypatch.delenv(key)
+    s3fs.S3FileSystem.clear_instance_cache()
+    assert run(f"convert {bucket}/{name} b.nc").exit_code == 1
+    dkrr(f"convert {bucket}/{name} b.nc --storage-options anon=true")
+    s3fs.S3FileSystem.clear_instance_cache()
+    assert xr.load_dataset("b.nc").t.values.tolist() == [3, 4]
+
+
 def test_a_fit_continues_from_s3(s3, bucket):
     reads, model = counter(), estimator("fourier", workdir=f"{bucket}/work")
 

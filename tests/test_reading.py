@@ -287,7 +287,7 @@ def test_a_damaged_zarr_chunk_is_an_error_and_a_missing_one_is_its_fill_value(tm
     (tmp_path / "c/3/0").unlink()
     assert model().fit(array, Y).n_samples_ == 1900
     (tmp_path / "c/4/0").write_bytes(b"not compressed")
-    with pytest.raises(RuntimeError, match="Zstd"):
+    with pytest.raises(OSError, match="c/4/0 is damaged"):
         model().fit(array, Y)
 
 

@@ -15,6 +15,7 @@ from ..regressor import Regressor, restore
 from ..selection.request import Request
 from ..storage import models
 
+Files = tuple[str, ...]
 Given = dict[str, Any]
 Result = tuple[dict[str, Any], str]
 
@@ -35,7 +36,7 @@ def plan(**problem: Any) -> Result:
 
 def predict(
     model: str,
-    file: str | None,
+    file: Files,
     out: str,
     grid: dict[str, str] | None,
     std: bool,
@@ -52,7 +53,7 @@ def predict(
         return fitted.predict(X, std, mask, max_distance)
 
     query = Query.of(fitted, features)
-    points = grids.regular_grid(grid or {}, fitted.report_["calendars"])
+    points = grids.regular_grid(grid or {}, fitted.report_, query.renamed)
     with _open(file, reading, levels=query.levels) if file else nullcontext(points) as source:
         names = transfer.predict(evaluate, source, query, where, out)
     return {"out": out, "variables": names}, f"Saved {', '.join(names)} to {out}."
@@ -60,7 +61,7 @@ def predict(
 
 def score(
     model: str,
-    file: str,
+    file: Files,
     target: list[str] | None,
     weights: str | None,
     features: list[str] | None,
@@ -81,7 +82,7 @@ def info(model: str) -> Result:
 
 
 def convert(
-    file: str, out: str, variables: list[str] | None, drop: list[str] | None, reading: Given
+    file: Files, out: str, variables: list[str] | None, drop: list[str] | None, reading: Given
 ) -> Result:
     writing.check_destination(out)
     with _open(file, reading) as source:
@@ -91,7 +92,7 @@ def convert(
 
 @contextmanager
 def _problem(
-    file: str, unlabeled: str | None, selection: Given, settings: Given, reading: Given
+    file: Files, unlabeled: str | None, selection: Given, settings: Given, reading: Given
 ) -> Iterator[tuple[Regressor, tuple[Any, ...]]]:
     """An estimator, and the arguments of its ``fit`` or ``plan``."""
     model = Regressor(**settings)
@@ -100,7 +101,7 @@ def _problem(
         source = files.enter_context(_open(file, reading, workdir=model.workdir))
         data = training_data(source, **selection)
         if unlabeled:
-            extra = files.enter_context(_open(unlabeled, reading, workdir=model.workdir))
+            extra = files.enter_context(_open((unlabeled,), reading, workdir=model.workdir))
             data = (*data, extra.dataset(extra.readable_names))
         yield model, data
 
@@ -112,5 +113,5 @@ def _load(model: str, device: str) -> Regressor:
     return fitted
 
 
-def _open(file: str, reading: Given, **known: Any) -> AbstractContextManager[Source]:
+def _open(file: Files, reading: Given, **known: Any) -> AbstractContextManager[Source]:
     return open_file(file, Reading(**reading, **known))

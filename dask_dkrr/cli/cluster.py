@@ -44,6 +44,8 @@ def on_cluster(command: Command) -> Command:
             if where["cluster"] and "out" in arguments and not settings.get("workdir"):
                 settings["workdir"] = stack.enter_context(_default_workdir())
             workdir = arguments.pop("workdir", None) or settings.get("workdir")
+            if workdir and "out" in arguments:
+                _require_apart(workdir, arguments["out"])
             stack.enter_context(_log_lines(0 if remote else QUIET_SECONDS))
             stack.enter_context(connect(**where) if remote else unconnected())
             if workdir:
@@ -53,6 +55,17 @@ def on_cluster(command: Command) -> Command:
     for name, (kind, metavar, text) in reversed(OPTIONS.items()):
         click.option(f"--{name.replace('_', '-')}", type=kind, metavar=metavar, help=text)(placed)
     return placed
+
+
+def _require_apart(workdir: str, out: str) -> None:
+    from ..storage.folders import locate
+
+    inner, outer = (p if "://" in p else os.path.realpath(p) for p in map(locate, (workdir, out)))
+    if f"{inner}/".startswith(f"{outer}/"):
+        raise ValueError(
+            f"--workdir {workdir} lies inside --out {out}, which must hold nothing but the result. "
+            "Choose a folder beside it."
+        )
 
 
 @contextmanager

@@ -16,12 +16,13 @@ from .running import Commands, actions, reports
 def main(traceback: bool) -> None:
     """Kernel ridge regression for data larger than memory.
 
-    A FILE is a Zarr store (.zarr), NetCDF (.nc), Parquet (.parquet) or CSV (.csv).
+    A FILE is a Zarr store (.zarr), NetCDF (.nc), GeoTIFF (.tif), Parquet (.parquet) or CSV (.csv),
+    at a path or a URL. Several NetCDF or Parquet files, or a pattern, are read as one.
     """
 
 
 @main.command()
-@click.argument("file")
+@click.argument("file", nargs=-1, required=True)
 @click.option("--out", required=True, metavar="MODEL", help="Where to save the model.")
 @click.option("--overwrite", is_flag=True, help="Replace a model that is already there.")
 @options.problem
@@ -33,7 +34,7 @@ def fit(**given: Any) -> Any:
 
 
 @main.command()
-@click.argument("file")
+@click.argument("file", nargs=-1, required=True)
 @options.problem
 @reports
 @on_cluster
@@ -44,7 +45,7 @@ def plan(**given: Any) -> Any:
 
 @main.command()
 @click.argument("model")
-@click.argument("file", required=False)
+@click.argument("file", nargs=-1)
 @click.option("--out", required=True, metavar="FILE", help="Where to write; it must not exist.")
 @click.option(
     "--grid",
@@ -71,14 +72,14 @@ def predict(**given: Any) -> Any:
 
     A table is written again, in order, with the prediction as its last column.
     """
-    if (given["file"] is None) == (given["grid"] is None):
+    if (not given["file"]) == (given["grid"] is None):
         raise click.UsageError("Give either a FILE or --grid to predict on.")
     return actions().predict(**given)
 
 
 @main.command()
 @click.argument("model")
-@click.argument("file")
+@click.argument("file", nargs=-1, required=True)
 @click.option("--target", type=options.names, metavar="NAMES", help="Default: the model's.")
 @click.option("--weights", metavar="NAME", help="The variable that holds each row's weight.")
 @options.features
@@ -100,7 +101,7 @@ def info(model: str) -> Any:
 
 
 @main.command()
-@click.argument("file")
+@click.argument("file", nargs=-1, required=True)
 @click.argument("out")
 @click.option("--variables", type=options.names, metavar="NAMES", help="Keep only these.")
 @click.option("--drop", type=options.names, metavar="NAMES", help="Leave these out.")

@@ -1,6 +1,7 @@
 """Options that several commands share. The library, not this module, validates their values."""
 
 import functools
+import json
 from collections.abc import Callable
 from typing import Any
 
@@ -43,6 +44,17 @@ def _scalar(text: str) -> int | float | str | None:
 
 def _sphere(text: str) -> Any:
     return tuple(names(text)) if "," in text else _scalar(text)
+
+
+def _storage_options(text: str) -> dict[str, Any]:
+    """A JSON object, or ``anon=true,endpoint_url=...``. It may be secret, so no message has it."""
+    try:
+        if text.lstrip().startswith("{"):
+            return dict(json.loads(text))
+        items = dict(item.strip().split("=", 1) for item in text.split(","))
+    except ValueError:
+        raise click.BadParameter("Give NAME=VALUE,NAME=VALUE or a JSON object.") from None
+    return {k: {"true": True, "false": False}.get(v.lower(), v) for k, v in items.items()}
 
 
 def _together(name: str, options: dict[str, dict[str, Any]]) -> Callable[[Command], Command]:
@@ -117,6 +129,13 @@ reading = _together(
         "--delimiter": _takes(str, "CHARACTER", "CSV: what separates cells."),
         "--skip-lines": _takes(click.IntRange(0), "N", "CSV: the lines above the header."),
         "--encoding": _takes(str, "NAME", "CSV: utf-8 (the default), utf-16 or latin-1."),
+        "--storage-options": _takes(
+            _storage_options,
+            "OPTIONS",
+            "URLs: what fsspec needs to read the input, such as anon=true, or as JSON.",
+            envvar="DKRR_STORAGE_OPTIONS",
+            show_envvar=True,
+        ),
     },
 )
 

@@ -61,7 +61,7 @@ def recut(array: da.Array, chunks: Any) -> da.Array:
         blocks = (TaskRef((array.name, *source)) for source in sources)
         plan = DataNode(None, (cuts, tuple(map(len, runs))))
         layer[name, *place] = Task((name, *place), _joined, plan, *blocks)
-    graph = HighLevelGraph.from_collections(name, layer, [array])  # type: ignore[list-item]
+    graph = HighLevelGraph.from_collections(name, layer, [array])
     return da.Array(graph, name, chunks, meta=array._meta)
 
 

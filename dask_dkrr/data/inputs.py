@@ -9,10 +9,11 @@ import pandas as pd
 import xarray as xr
 import zarr
 from dask.tokenize import tokenize
-from xarray.backends.zarr import ZarrArrayWrapper
 
+from ..storage.stores import refuse_pickle
 from .dask_frames import refuse_separate_shuffles
 from .gridded import Grid, gridded_table, is_xarray
+from .origins import watching, zarr_sources
 from .schema import Features
 from .table import Table, names_of
 from .tabular import Count, has_names, require_names, tabular_table
@@ -35,7 +36,7 @@ def open_table(
     ``memory`` has room for them; None stands for all that there is.
     """
     expected = None if features is None else len(features.names)
-    X, y, weights = map(_familiar, (X, y, weights))
+    X, y, weights = (_checked(_familiar(value)) for value in (X, y, weights))
     grid = None
     if is_xarray(X):
         table, grid = gridded_table(X, y, weights, features)
@@ -94,6 +95,13 @@ def _familiar(value: Any) -> Any:
     return value.to_pandas() if foreign else value
 
 
+def _checked(value: Any) -> Any:
+    """An xarray object's variables are watched later, when they are picked and unpacked."""
+    for array in zarr_sources(value):
+        refuse_pickle(array)
+    return watching(value) if isinstance(value, da.Array) else value
+
+
 def _shuffled_source(value: Any) -> zarr.Array[Any] | None:
     """The array behind ``value`` if ``shuffle_to_zarr`` wrote it; then it must be whole."""
     array = _zarr_behind(value)
@@ -112,9 +120,5 @@ def _zarr_behind(value: Any) -> zarr.Array[Any] | None:
     if isinstance(value, xr.DataArray) and value.chunks:
         value = value.data
     if isinstance(value, da.Array) and value.name.startswith(("from-zarr", "open_dataset")):
-        layers = (layer for name, layer in value.dask.layers.items() if name.startswith("original"))
-        value = next((source for layer in layers for source in layer.values()), None)
-        while hasattr(value, "array"):  # xarray's lazy wrappers
-            value = value.array
-        value = value.get_array() if isinstance(value, ZarrArrayWrapper) else value
+        return next(zarr_sources(value), None)
     return value if isinstance(value, zarr.Array) else None

@@ -14,6 +14,7 @@ import xarray as xr
 import zarr
 
 from ..numerics.arrays import even_bounds
+from ..storage.stores import watched
 from . import points
 from .columns import column_values, unmasked
 from .coordinates import data_variables
@@ -26,7 +27,6 @@ from .quantities import QUANTITY, dequantified, magnitudes
 from .roles import Sign, listed, sign_of
 from .schema import Features
 from .table import Field, Layout, Table, names_of
-from .zarr_arrays import batched
 
 # What to find out about rows whose number is unknown. A file often knows its total unread.
 Count = Literal["nothing", "total", "chunks"]
@@ -208,7 +208,7 @@ def _as_array(value: Any, prefix: str) -> Any:
             value.data if value.chunks or value.variable._in_memory else value.chunk("auto").data
         )
     if isinstance(value, zarr.Array):
-        return batched(value)
+        return watched(value)
     if isinstance(value, da.Array):
         return value
     if isinstance(value, pd.Series):

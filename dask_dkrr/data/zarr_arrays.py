@@ -5,15 +5,12 @@ but for files it costs more than decoding does, and all of our tasks would queue
 """
 
 import asyncio
-import math
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import zarr
 from zarr.storage import LocalStore
-
-BATCH_BYTES = 2**19  # smaller chunks are decoded several at a time
 
 
 @dataclass(frozen=True)
@@ -25,15 +22,6 @@ class Unread:
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         return read(self.array, self.selection)
-
-
-def batched(array: zarr.Array[Any]) -> zarr.Array[Any]:
-    """The same array; Zarr settles the size of its batches when it is opened."""
-    size = BATCH_BYTES // max(1, math.prod(array.chunks) * array.dtype.itemsize)
-    if size < 2 or not isinstance(array.store, LocalStore):
-        return array
-    with zarr.config.set({"codec_pipeline.batch_size": size}):
-        return array.with_config({})
 
 
 def read(array: zarr.Array[Any], selection: tuple[slice, ...]) -> Any:

@@ -1,22 +1,18 @@
-"""Zarr stores and NetCDF files."""
+"""What Zarr, NetCDF and GeoTIFF files have in common: variables on a grid."""
 
 import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import dask.array as da
+import numpy as np
 import pyarrow as pa
 import xarray as xr
-import zarr
-from dask.utils import natural_sort_key
 
 from ...execution.resources import Resources
-from ...storage import folders
-from ...storage.models import FORMAT
-from ...storage.stores import WatchedStore
-from ..inputs import SHUFFLE_MARK
-from .source import BATCH_ROWS, ROW, Reading, Source
+from ..packing import MARKS, PACKING, unpacked
+from .maps import mappings
+from .source import BATCH_ROWS, Reading, Source
 
 
 class Arrays(Source):
@@ -36,6 +32,7 @@ class Arrays(Source):
     def batches(self, names: Sequence[str]) -> Iterator[pa.Table]:
         """One row for each point of the grid, with its coordinates first."""
         data = self.dataset(names)
+        data = data.drop_vars(mappings(data))
         spans = [data[name].dims for name in data.data_vars] or [tuple(data.dims)]
         dims = max(spans, key=len)
         if any(set(span) - set(dims) for span in spans) or not dims:
@@ -68,33 +65,7 @@ def _column(variable: xr.Variable, sizes: dict[Any, int]) -> pa.Array:
     return pa.array(values.astype(str) if values.dtype.kind == "S" else values, from_pandas=True)
 
 
-def open_zarr(path: str, reading: Reading) -> Arrays:
-    store = WatchedStore.at(folders.locate(path))
-    try:
-        group = zarr.open_group(store, mode="r")
-    except (FileNotFoundError, ValueError):
-        raise ValueError(f"{path} is not a Zarr group. Give the folder above its arrays.") from None
-    if group.attrs.get("format") == FORMAT:
-        raise ValueError(f"{path} is a model, not data. Check the order of the arguments.")
-    arrays = dict(group.arrays())
-    if not all(map(_has_dimension_names, arrays.values())):
-        return Arrays(path, _as_rows(arrays))
-    # Without Dask chunks, a task reads many small chunks in one call.
-    shuffled = any(SHUFFLE_MARK in array.attrs for array in arrays.values())
-    options = {"engine": "zarr", "consolidated": False, "chunks": {} if shuffled else None}
-    data = _open(path, store, reading, options)
-    # A store lists its arrays in no fixed order.
-    names = sorted(map(str, data.variables), key=natural_sort_key)
-    return Arrays(path, data[names])
-
-
-def open_netcdf(path: str, reading: Reading) -> Arrays:
-    if "://" in (url := folders.locate(path)):
-        raise ValueError(f"NetCDF files are read from local paths only. Download {path} first.")
-    return Arrays(path, _open(path, url, reading, {"engine": "netcdf4"}))
-
-
-def _open(path: str, source: Any, reading: Reading, options: dict[str, Any]) -> xr.Dataset:
+def open_dataset(path: str, source: Any, reading: Reading, **options: Any) -> xr.Dataset:
     options |= {"decode_times": reading.decode_times, "decode_timedelta": False, "cache": False}
     try:
         return xr.open_dataset(source, **options)
@@ -107,17 +78,21 @@ def _open(path: str, source: Any, reading: Reading, options: dict[str, Any]) -> 
         raise
 
 
-def _has_dimension_names(array: Any) -> bool:
-    named = getattr(array.metadata, "dimension_names", None) or "_ARRAY_DIMENSIONS" in array.attrs
-    return bool(named) or array.ndim == 0
-
-
-def _as_rows(arrays: dict[str, Any]) -> xr.Dataset:
-    """Arrays without named dimensions share their first one."""
-    return xr.Dataset(
-        {
-            name: ((ROW, *(f"{name}_{axis}" for axis in range(1, array.ndim))), da.from_zarr(array))
-            for name, array in sorted(arrays.items())
-            if array.ndim
-        }
-    )
+def with_gaps(data: xr.Dataset) -> xr.Dataset:
+    """The same variables with NaN for every kind of gap, and an encoding that can hold it."""
+    changed = {}
+    for name, variable in data.variables.items():
+        if name in data.indexes or not (variable.ndim and variable.size):
+            continue
+        if "dtype" not in variable.encoding or variable.dtype.kind not in "iuf":
+            continue
+        masked = unpacked(data[name]).variable.copy(deep=False)
+        encoding = masked.encoding
+        if np.dtype(encoding["dtype"]).kind != "f" and MARKS.isdisjoint(encoding):
+            # Whole numbers stay so, to the last digit, unless they do have gaps.
+            (gappy,) = Resources.detect().compute("Checking", masked.chunk("auto").isnull().any())
+            if not gappy:
+                continue
+            masked.encoding = {k: v for k, v in encoding.items() if k not in {"dtype", *PACKING}}
+        changed[name] = masked
+    return data.assign(changed)

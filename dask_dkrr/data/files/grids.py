@@ -9,18 +9,30 @@ import numpy as np
 import xarray as xr
 
 from ..dates import STANDARD
+from ..roles import spelled
+from . import maps
 from .arrays import Arrays
 
 MOST_STEPS = 10**8
 _DATE = r"\d{4}-\d\d(?:-\d\d(?:[T ]\d\d:\d\d(?::\d\d)?)?)?"
-_CF = {
-    ("lon", "longitude"): {"standard_name": "longitude", "units": "degrees_east"},
-    ("lat", "latitude"): {"standard_name": "latitude", "units": "degrees_north"},
-}
+_CF = dict(zip([("lon", "longitude"), ("lat", "latitude")], maps.GEOGRAPHIC, strict=True))
 
 
-def regular_grid(axes: Mapping[str, str], calendars: Mapping[str, str]) -> Arrays:
-    """``calendars`` are those of the model's dates; a single one holds under any name."""
+class RegularGrid(Arrays):
+    def arranged(self, result: xr.Dataset) -> xr.Dataset:
+        return maps.upright(result)
+
+
+def regular_grid(
+    axes: Mapping[str, str], report: Mapping[str, Any], renamed: Mapping[str, str]
+) -> Arrays:
+    """A grid for the model with this ``report``, some of whose features may be ``renamed``."""
+
+    def here(name: str) -> str:
+        return spelled([renamed.get(name, name)], axes)[0]
+
+    # A single calendar holds under any name.
+    calendars = {here(name): calendar for name, calendar in report["calendars"].items()}
     coords, usual = {}, next(iter(calendars.values())) if len(calendars) == 1 else STANDARD
     for name, text in axes.items():
         try:
@@ -33,7 +45,18 @@ def regular_grid(axes: Mapping[str, str], calendars: Mapping[str, str]) -> Array
             ) from error
         attrs = next((attrs for names, attrs in _CF.items() if name.lower() in names), {})
         coords[name] = (name, values, attrs)
-    return Arrays("The grid", xr.Dataset(coords=coords))
+    data, projection = xr.Dataset(coords=coords), report.get("projection")
+    sphere = [here(name) for name in report["sphere"] or ()]
+    plane = [here(name) for name in projection["features"]] if projection else []
+    if projection and set(plane) <= set(axes):
+        data = maps.placed(data, plane, maps.grid_mapping(projection["crs"]))
+    elif sphere and set(sphere) <= set(axes):
+        data = maps.placed(data, sphere, maps.WGS84)
+    elif found := maps.longitude_and_latitude(data):
+        data = maps.placed(data, found, maps.WGS84)
+    elif found := maps.map_axes(data):
+        data = maps.placed(data, found, None)
+    return RegularGrid("The grid", data)
 
 
 def _axis(text: str, calendar: str) -> Any:

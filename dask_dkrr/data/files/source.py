@@ -1,12 +1,15 @@
 """What every open file offers: its variables by name, or its rows in batches."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
 import xarray as xr
+
+from ..roles import spelled
+from ..tabular import require_names
 
 BATCH_ROWS = 2**18
 ROW = "row"  # the dimension of a table
@@ -26,6 +29,7 @@ class Reading:
     categories: Sequence[str] = ()
     levels: Mapping[str, Sequence[str]] = field(default_factory=dict)  # that a model knows
     workdir: str | None = None
+    storage_options: Mapping[str, Any] = field(default_factory=dict, repr=False)  # may be secret
 
 
 class Source(ABC):
@@ -46,6 +50,24 @@ class Source(ABC):
     def copies(self, names: Sequence[str], as_text: bool) -> Iterator[pa.Table]:
         """The same batches, to be written to another file, which may be text."""
         return self.batches(names)
+
+    def copied_names(self, kind: str) -> list[str]:
+        """What a copy in the format ``kind`` holds."""
+        return self.names
+
+    def described(self, data: xr.Dataset) -> xr.Dataset:
+        """Some of the columns, with what the file says of them."""
+        return data
+
+    def arranged(self, result: xr.Dataset) -> xr.Dataset:
+        """Predictions at these rows, with their dimensions in the order to be written."""
+        return result
+
+    def find(self, names: Iterable[str]) -> list[str]:
+        """The file's own spelling of names, all of which it must have."""
+        found = spelled(names, self.names)
+        require_names(found, self.names, self.path)
+        return found
 
     @property
     def data_names(self) -> list[str]:

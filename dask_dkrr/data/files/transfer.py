@@ -10,10 +10,11 @@ import xarray as xr
 
 from ...execution import progress
 from ...execution.resources import THREADS
-from ..tabular import require_names
-from .arrays import Arrays
+from ...storage import folders
+from .arrays import Arrays, with_gaps
 from .formats import format_of
 from .parquet import Parquet, write_parquet
+from .places import Place
 from .source import Source, as_dataset
 from .variables import Query
 from .writing import holds_tables, write_arrays, write_table
@@ -21,13 +22,16 @@ from .writing import holds_tables, write_arrays, write_table
 
 def convert(source: Source, out: str, keep: Sequence[str] | None, drop: Sequence[str]) -> list[str]:
     """Copy variables, and return their names."""
-    require_names([*(keep or ()), *drop], source.names, source.path)
-    every = source.names if source.is_table or not holds_tables(out) else source.data_names
+    keep, drop = source.find(keep or ()), source.find(drop)
+    rows_of_grid = holds_tables(out) and not source.is_table
+    every = source.data_names if rows_of_grid else source.copied_names(format_of(out))
     names = [name for name in keep or every if name not in drop]
     if not names:
         raise ValueError(f"No variable of {source.path} is left to convert. Keep at least one.")
     if isinstance(source, Arrays):
-        source = Arrays(source.path, source.data.drop_vars(drop))
+        source = Arrays(
+            source.path, with_gaps(source.dataset(names).drop_vars(drop, errors="ignore"))
+        )
     if source.is_table or holds_tables(out):
         _write_rows(source.copies(names, format_of(out) == "csv"), out, source, "Converting")
     else:
@@ -39,22 +43,23 @@ def predict(
     model: Callable[[Any, Any], Any], source: Source, query: Query, where: str | None, out: str
 ) -> list[str]:
     """Write what ``model(X, mask)`` gives, and return the names that it has in ``out``."""
+    where = source.find([where])[0] if where else None
     needed = query.needed(source, [where] if where else [])
 
     def results(data: xr.Dataset) -> xr.Dataset:
         return _as_variables(model(query.features(data), data.get(where)))
 
     if not source.is_table:
-        result = results(source.dataset(needed))
+        result = source.arranged(results(source.dataset(needed)))
         convert(Arrays(source.path, result), out, None, ())
         return list(map(str, result))
 
     added: list[str] = []
 
     def extended() -> Iterator[pa.Table]:
-        copies = source.copies(source.names, format_of(out) == "csv")
+        copies = source.copies(source.copied_names(format_of(out)), format_of(out) == "csv")
         for features, rows in zip(source.batches(needed), copies, strict=True):
-            result = results(as_dataset(features))
+            result = results(source.described(as_dataset(features)))
             added[:] = _free_names([str(name) for name in result], source.names)
             for name, values in zip(added, result.values(), strict=True):
                 rows = rows.append_column(name, pa.array(values.values, from_pandas=True))
@@ -96,7 +101,8 @@ def _write_rows(batches: Iterator[pa.Table], out: str, source: Source, label: st
 
     # Arrays need their length and their type before their values.
     with tempfile.TemporaryDirectory() as folder:
-        write_parquet(map(watched, batches), f"{folder}/rows.parquet")
-        data = Parquet(f"{folder}/rows.parquet").exact_copy(gappy)
+        with folders.writing_to(rows := f"{folder}/rows.parquet"):
+            write_parquet(map(watched, batches), rows)
+        data = Parquet(Place(rows)).exact_copy(gappy)
         with dask.config.set(scheduler=THREADS):  # only this process sees the folder
             write_arrays(data, out, "Writing")

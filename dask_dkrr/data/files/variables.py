@@ -1,14 +1,13 @@
 """Picking a file's variables by name, as the arguments of a fit or a prediction."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import xarray as xr
 
 from ..coordinates import signs_of
-from ..roles import LATITUDE, LONGITUDE, holders
-from ..tabular import require_names
+from ..roles import LATITUDE, LONGITUDE, holders, spelled
 from .source import Source
 
 MATRIX = "X"  # the array of features that shuffle_to_zarr writes
@@ -22,8 +21,10 @@ def training_data(
     weights: str | None = None,
 ) -> tuple[Any, ...]:
     """X, y and weights. Features default to a grid's coordinates, or a table's other columns."""
+    target, drop = source.find(target), source.find(drop)
+    features = None if features is None else source.find(features)
+    weights = source.find([weights])[0] if weights else None
     others = [*target, *filter(None, [weights])]
-    require_names([*others, *(features or ()), *drop], source.names, source.path)
     if leaked := set(target) & set(features or ()):
         raise ValueError(f"{leaked.pop()!r} is both a target and a feature. Drop it from one.")
     if features is None and not source.is_table:
@@ -89,19 +90,22 @@ class Query:
     @classmethod
     def of(cls, model: Any, given: Sequence[str] | None) -> "Query":
         names = list(getattr(model, "feature_names_in_", ())) or None
-        renamed = dict(zip(names or (), given or (), strict=False))
+        query = cls(names, given, {})
         categories = model.report_.get("categories", {})
-        levels = {renamed.get(name, name): found for name, found in categories.items()}
-        return cls(names, given, levels)
+        return replace(query, levels={query.renamed.get(n, n): v for n, v in categories.items()})
+
+    @property
+    def renamed(self) -> dict[str, str]:
+        return dict(zip(self.names or (), self.given or (), strict=False))
 
     def needed(self, source: Source, extra: Sequence[str] = ()) -> list[str]:
-        require_names([*(self.given or ()), *extra], source.names, source.path)
+        source.find(self.given or ())
         if self.given and self.names and len(self.given) != len(self.names):
             raise ValueError(
                 f"--features names {len(self.given)} variables, and the model takes "
                 f"{', '.join(self.names)}. Name one for each, in that order."
             )
-        wanted = list(self.given or self.names or [MATRIX])
+        wanted = spelled(self.given or self.names or (), source.names) or [MATRIX]
         if self.names is None and not set(wanted) <= set(source.names):
             raise ValueError(
                 "The model was fitted on columns without names. Name them in order with "
@@ -115,7 +119,7 @@ class Query:
     def features(self, data: xr.Dataset) -> Any:
         if self.names is not None and self.given is None:
             return data
-        given = self.given or [MATRIX]
+        given = spelled(self.given or [MATRIX], data.variables)
         if self.names is None and len(given) == 1 and data[given[0]].ndim == 2:
             return data[given[0]]
         names = self.names or given
@@ -125,5 +129,6 @@ class Query:
 def scoring_data(
     source: Source, query: Query, targets: Sequence[str], weights: str | None
 ) -> tuple[Any, Any, Any]:
+    targets, weights = source.find(targets), source.find([weights])[0] if weights else None
     data = source.dataset(query.needed(source, [*targets, *filter(None, [weights])]))
     return query.features(data), _target(data, targets), data.get(weights)

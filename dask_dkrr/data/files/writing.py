@@ -1,7 +1,9 @@
 """Writing new files, which appear under their names only when they are complete."""
 
+import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -14,6 +16,7 @@ from dask.array.core import normalize_chunks
 
 from ...execution.resources import Resources
 from ...storage import folders
+from . import maps
 from .csv.writing import write_csv
 from .formats import format_of
 from .parquet import write_parquet
@@ -26,8 +29,10 @@ _CHUNK_BYTES = 2**25
 
 def check_destination(path: str) -> None:
     url = folders.locate(path)
-    if format_of(path) == "netcdf" and "://" in url:
-        raise ValueError("NetCDF files are written to local paths only. Choose one, or use .zarr.")
+    if format_of(path) in ("netcdf", "geotiff") and "://" in url:
+        raise ValueError(
+            "NetCDF and GeoTIFF files are written to local paths only. Choose one, or use .zarr."
+        )
     folders.require_new(url)
 
 
@@ -41,11 +46,20 @@ def write_arrays(data: xr.Dataset, path: str, label: str) -> None:
         if name not in data.indexes:
             variable.data = _evenly_chunked(variable)
         variable.encoding = _portable(variable)
+        variable.attrs.pop("_CRS", None)  # only Zarr can hold it
     resources = Resources.detect()
-    with folders.new_folder(folders.locate(path)) as draft:
+    with folders.new_folder(folders.locate(path)) as draft, _noticing_a_full_disk(draft):
         write: Any
+        if format_of(path) == "geotiff":
+            from .geotiff import write_geotiff  # its packages are optional
+
+            write_geotiff(data, draft, label)
+            return
         if format_of(path) == "zarr":
-            write, probe = partial(data.to_zarr, draft, zarr_format=3), f"{draft}/zarr.json"
+            # GDAL 3.10 cannot read version 3. Only that, though, appears whole at a URL.
+            version: Any = 2 if _name_crs_for_gdal(data) and "://" not in draft else 3
+            write = partial(data.to_zarr, draft, zarr_format=version)
+            probe = f"{draft}/{'zarr.json' if version == 3 else '.zgroup'}"
         else:
             write, probe = partial(data.to_netcdf, draft, engine="netcdf4"), draft
         if resources.remote:
@@ -57,6 +71,28 @@ def write_arrays(data: xr.Dataset, path: str, label: str) -> None:
         pool = ThreadPoolExecutor(resources.threads)
         with resources.locally(label), pool, dask.config.set(pool=pool):
             write()
+
+
+@contextmanager
+def _noticing_a_full_disk(draft: str) -> Iterator[None]:
+    """HDF5 and GDAL do not say why a write failed. One more write, to the doomed file, does."""
+    try:
+        yield
+    except (RuntimeError, OSError):
+        if os.path.isfile(draft):
+            with open(draft, "ab") as file:
+                file.write(bytes(_CHUNK_BYTES))
+        raise
+
+
+def _name_crs_for_gdal(data: xr.Dataset) -> bool:
+    """In Zarr, GDAL has an attribute of its own for that. False if there is no map with a CRS."""
+    axes = set(maps.map_axes(data))
+    for variable in data.variables.values():
+        mapping = data.variables.get(variable.attrs.get("grid_mapping"))
+        if mapping is not None and "crs_wkt" in mapping.attrs and axes and axes <= {*variable.dims}:
+            variable.attrs["_CRS"] = {"wkt": mapping.attrs["crs_wkt"]}
+    return any("_CRS" in variable.attrs for variable in data.variables.values())
 
 
 def _portable(variable: xr.Variable) -> dict[str, Any]:

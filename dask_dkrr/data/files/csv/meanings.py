@@ -36,10 +36,22 @@ LIKE_A_DATE = (
 LIKE_A_VALUE = r"[+−-]?[.,]?\d"  # how numbers and dates start
 CODE = r"\+\d+|0\d+|\d{16,}"  # digits that would not survive as a number
 TRUTH = "CASE lower(v) WHEN 'true' THEN true WHEN 'false' THEN false END"
+# DuckDB reads an abbreviation as some region's zone: BST as Bangladesh's, PST as PDT in summer.
+# These have one meaning; hours east of Greenwich.
+ZONES = {"UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3}
+ZONES |= {"EST": -5, "EDT": -4, "MST": -7, "MDT": -6, "PDT": -7, "AKST": -9, "AKDT": -8, "HST": -10}
+ZONES |= {"JST": 9, "KST": 9, "AWST": 8, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13}
+_ZONE = r":\d\d(?:\.\d+)?(?: ?[AaPp][Mm])? ?([A-Za-z]{3,5})(?: \d{4})?$"
+_ABBREVIATION = f"regexp_extract(v, '{_ZONE}', 1)"
+_OFFSETS = " ".join(f"WHEN '{zone}' THEN '{hours:+03}:00'" for zone, hours in ZONES.items())
+_OFFSET = f"CASE upper({_ABBREVIATION}) {_OFFSETS} END"
+_WITH_OFFSET = f"coalesce(replace(v, {_ABBREVIATION}, {_OFFSET}), v)"
+_ISO_OFFSET = rf"regexp_replace({_WITH_OFFSET}, ' ([+-]\d\d:00)$', '\1')"
 ISO_DATE = (
     r"CASE WHEN regexp_full_match(v, '\d{4}-\d\d-\d\d([T ][\d:.]+Z?)?') "
     "THEN try_cast(v AS TIMESTAMP) "
-    r"WHEN regexp_matches(v, '^\d{4}\D') THEN try_cast(v AS TIMESTAMPTZ)::TIMESTAMP END"
+    r"WHEN regexp_matches(v, '^\d{4}\D') THEN "
+    f"try_cast({_ISO_OFFSET} AS TIMESTAMPTZ)::TIMESTAMP END"
 )
 
 _TIMES = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
@@ -68,6 +80,7 @@ class Meaning:
     warning: str | None = None
     is_code: bool = False
     is_empty: bool = False
+    in_unknown_zone: bool = False
 
     def checked(self) -> str:
         if self.fault:
@@ -115,8 +128,19 @@ class Column:
             return self._as_labels()
         if not self._find("true"):
             return Meaning("NULL::DOUBLE", is_empty=True)
-        if (given := self._reading.date_format) and self._fits(_date([given])):
-            return self._as(_date([given]))
+        unknown = f"{_ABBREVIATION} != '' AND {_OFFSET} IS NULL AND {_matches(LIKE_A_DATE)}"
+        if not self._marks and (found := self._find(unknown, f"contains({self._key}, ':')")):
+            complaint = (
+                "whose zone is unknown or has several meanings. Write it as an offset, such as "
+                f"+01:00, or as a place, such as Europe/London; or add --drop {self._name}."
+            )
+            return replace(self._fault(found, complaint), in_unknown_zone=True)
+        if given := self._reading.date_format:
+            date = _date([given])
+            if "%Z" in given:
+                date = f"coalesce({_date([given.replace('%Z', '%z')], _WITH_OFFSET)}, {date})"
+            if self._fits(date):
+                return self._as(date)
         if self._marks:
             return self._as_numbers(self._reading.decimal or self.decimal or decimal, doubtful)
         for sql in TRUTH, ISO_DATE:
@@ -259,5 +283,5 @@ def _number(text: str, mark: str, kind: str) -> str:
     return f"coalesce(try_cast({simple} AS {kind}), {plain}::{kind})"
 
 
-def _date(formats: list[str]) -> str:
-    return f"try_strptime(v, [{', '.join(map(quoted, formats))}])::TIMESTAMP"
+def _date(formats: list[str], text: str = "v") -> str:
+    return f"try_strptime({text}, [{', '.join(map(quoted, formats))}])::TIMESTAMP"

@@ -7,6 +7,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 import duckdb
@@ -16,7 +17,9 @@ import xarray as xr
 from ....execution.resources import local_threads
 from ....storage import folders
 from ....storage.workspace import Workspace
+from ...roles import spelled
 from ..parquet import Parquet, write_parquet
+from ..places import Place
 from ..source import BATCH_ROWS, Reading, Source, as_dataset
 from .meanings import LIKE_A_VALUE, NO_VALUE, NUMBER, Column, Meaning, first_row, quoted
 
@@ -29,7 +32,8 @@ SPARE_COLUMNS = 2  # to notice rows that are too long
 
 
 class Csv(Source):
-    def __init__(self, path: str, reading: Reading, cleanup: ExitStack) -> None:
+    def __init__(self, place: Place, reading: Reading, cleanup: ExitStack) -> None:
+        self._place, path = place, place.path
         self.path, self._reading, self._cleanup = path, reading, cleanup
         settings: dict[str, Any] = {
             "temp_directory": cleanup.enter_context(tempfile.TemporaryDirectory()),
@@ -53,6 +57,10 @@ class Csv(Source):
             ) from error
         self._keys = self._find_table(width)
         self.names = list(self._keys)
+        levels = dict(
+            zip(spelled(reading.levels, self.names), reading.levels.values(), strict=True)
+        )
+        reading = replace(reading, categories=self.find(reading.categories), levels=levels)
         columns = {n: Column(self._database, key, n, reading) for n, key in self._keys.items()}
         proved = {column.decimal for column in columns.values()} - {None}
         mark = reading.decimal or (next(iter(proved)) if len(proved) == 1 else None)
@@ -83,8 +91,9 @@ class Csv(Source):
         url, batches = f"{folder}/table.parquet", self.batches(names)
         self._cleanup.callback(folders.remove, folder)
         folders.filesystem(url).makedirs(folder, exist_ok=True)
-        write_parquet(batches, url)
-        return Parquet(url).dataset(names)
+        with folders.writing_to(url):
+            write_parquet(batches, url)
+        return Parquet(Place(url)).dataset(names)
 
     def batches(self, names: Sequence[str]) -> Iterator[pa.Table]:
         return self._select({name: self._meaning(name).checked() for name in names})
@@ -93,6 +102,8 @@ class Csv(Source):
         """Cells stay as they were written wherever reading them would change or refuse them."""
 
         def copy(name: str, meaning: Meaning) -> str:
+            if meaning.in_unknown_zone and not as_text:
+                meaning.checked()
             verbatim = as_text or meaning.is_code or meaning.fault
             if meaning.fault and not as_text:
                 warnings.warn(f"Copied as text. {meaning.fault}", stacklevel=2)
@@ -107,9 +118,9 @@ class Csv(Source):
 
     def _load(self, delimiter: str | None) -> int:
         """Fill the table ``lines``: an empty cell is '', and one that a line lacks is NULL."""
-        reading, url = self._reading, folders.locate(self.path)
-        if "://" in url:
-            self._database.register_filesystem(folders.filesystem(url))
+        reading, url = self._reading, self._place.url
+        if not self._place.is_local:
+            self._database.register_filesystem(self._place.system)
         else:
             url = re.sub(r"[*?\[]", r"[\g<0>]", url)  # DuckDB takes every path for a pattern
         options = (
