@@ -1,12 +1,17 @@
 """The one way in which loops are compiled."""
 
+import os
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import numba
 import numpy as np
 from numba.core.codegen import get_host_cpu_features
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic, register_jitable
+
+from .loop_cache import LoopCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -22,6 +27,12 @@ OPTIONS: dict[str, Any] = {
     "no_cfunc_wrapper": True,
 }
 
+if hasattr(os, "register_at_fork"):  # a child would wait for ever for a thread that was compiling
+    _lock = global_compiler_lock
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
 
 def has_feature(name: str) -> bool:
     """Whether the processor that loops are compiled for has this LLVM feature."""
@@ -31,10 +42,10 @@ def has_feature(name: str) -> bool:
 
 def compiled(function: Function) -> Function:
     """Compile ``function`` to run without the GIL, cached on disk where that is possible."""
-    try:
-        return numba.njit(cache=True, **OPTIONS)(function)
-    except RuntimeError:  # neither the install nor the home folder is writable
-        return numba.njit(**OPTIONS)(function)
+    loop: Any = numba.njit(**OPTIONS)(function)
+    with suppress(RuntimeError, OSError):  # no folder is writable, or there is no source file
+        loop._cache = LoopCache(function)  # as cache=True does; numba has no public way to choose
+    return loop
 
 
 def inner(function: Function) -> Function:
