@@ -1,7 +1,6 @@
 """Work is spread over the workers, and nothing is read more often than it must be."""
 
 import os
-import platform
 import resource
 from collections import Counter
 
@@ -12,12 +11,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from distributed import Client
 
-from dask_dkrr import DKRR
+from dask_dkrr import DKRR, connect
 from dask_dkrr.data import bundles, outputs
-from dask_dkrr.data.columns import side_by_side
 from dask_dkrr.data.inputs import open_table
-from dask_dkrr.execution import allocator
 from dask_dkrr.execution.resources import Resources
 from dask_dkrr.execution.tasks import shared, task
 from dask_dkrr.methods import average, cells
@@ -57,24 +55,20 @@ def test_batches_of_rows_do_not_pile_up(threads, semi_supervised, monkeypatch):
     assert np.cumsum(steps).max() <= 4 * threads
 
 
-@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
-def test_workers_reuse_the_memory_of_their_blocks(client):
+def test_only_our_own_workers_keep_freed_memory():
     def faults():
-        columns, counts = [np.ones(200_000)] * 2, []
+        X, y = rows(100)
+        DKRR("average", **SETTINGS, partitions=1).fit(X, y)
+        counts = []
         for _ in range(12):
-            side_by_side(columns, (200_000,))
+            np.ones(400_000)
             counts.append(resource.getrusage(resource.RUSAGE_THREAD).ru_minflt)
         return counts[-1] - counts[1]
 
-    assert max(client.run(faults).values()) < 10
-
-
-def test_a_worker_knows_its_limit_in_a_task(client):
-    limits = {
-        each["memory_limit"] or np.inf for each in client.scheduler_info()["workers"].values()
-    }
-    assert client.submit(allocator._worker_limit).result() in limits
-    assert allocator._worker_limit() == np.inf
+    with connect(1) as client:
+        assert client.submit(faults).result() < 10
+    with Client(n_workers=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as client:
+        assert client.submit(faults).result() > 1000
 
 
 def test_a_small_lazy_input_is_read_once():

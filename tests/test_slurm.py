@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import slurm
 import xarray as xr
@@ -26,6 +27,7 @@ def environment():
         yield {
             **environment,
             **slurm.DASK_SETTINGS,
+            "DASK_JOBQUEUE__SLURM__WORKER_EXTRA_ARGS": "['--host', '127.0.0.1', '--no-dashboard']",
             "PATH": path,
             "DASK_CONFIG": str(EXAMPLES),
             "WORKERS": "1",
@@ -71,11 +73,19 @@ def assert_finishes(job, environment, folder, expected):
     return log
 
 
+def listening_addresses(folder):
+    """Of the processes that work in this folder: the scheduler, nannies and workers."""
+    ours = [each for each in psutil.process_iter(["cwd"]) if each.info["cwd"] == str(folder)]
+    sockets = [socket for each in ours for socket in each.net_connections()]
+    return {socket.laddr.ip for socket in sockets if socket.status == psutil.CONN_LISTEN}
+
+
 def test_cancelling_the_workers_ends_in_the_same_model(submit, environment, expected, tmp_path):
     job = submit(EXAMPLES / "fit.sbatch", "data.zarr", "height")
     wait_until(lambda: "Surveying took" in (tmp_path / "log").read_text(), 120)
     (worker,) = slurm.ask(environment, "squeue", "--noheader", "--name=dask-worker", "--format=%i")
     script = " ".join(slurm.ask(environment, "scontrol", "write", "batch_script", worker, "-"))
+    assert listening_addresses(tmp_path) == {"127.0.0.1"}
     slurm.ask(environment, "scancel", worker)
 
     assert "Replacing 1 worker jobs" in assert_finishes(job, environment, tmp_path, expected)

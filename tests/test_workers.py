@@ -2,6 +2,7 @@
 
 import os
 import signal
+import ssl
 import subprocess
 import sys
 import threading
@@ -203,9 +204,12 @@ def test_a_job_finds_its_keys_whatever_the_folder_is_called(kind, tmp_path, monk
         script = queue.job_script() + "\npwd"
         words = subprocess.check_output(["bash", "-c", script], cwd="/", text=True).splitlines()
         assert words[0] == "prologue"
+        assert words[words.index("--dashboard-address") + 1] == "127.0.0.1:0"
         assert words[words.index("--lifetime") + 1] == "1h"
         assert words[words.index("--preload") + 1] == "dask_dkrr.execution.tls"
         assert Path(words[-1], words[words.index("--tls-key") + 1]).is_file()
+        assert ssl.SSLContext.sslsocket_class is not ssl.SSLSocket
+    assert ssl.SSLContext.sslsocket_class is ssl.SSLSocket
 
 
 @pytest.mark.parametrize(
@@ -213,6 +217,8 @@ def test_a_job_finds_its_keys_whatever_the_folder_is_called(kind, tmp_path, monk
     [
         {"CPUS_PER_TASK": "1", "MEM_PER_NODE": "1000"},
         {"CPUS_ON_NODE": "1", "MEM_PER_CPU": "1000"},
+        {"CPUS_PER_TASK": "1", "MEM_PER_NODE": "1G"},
+        {"CPUS_ON_NODE": "1(x2)", "MEM_PER_NODE": "", "MEM_PER_CPU": "1000mb"},
     ],
 )
 def test_defaults_respect_slurm(limits, monkeypatch):
@@ -221,4 +227,4 @@ def test_defaults_respect_slurm(limits, monkeypatch):
     with dask.config.set(scheduler="threads"):
         resources = Resources.detect()
     assert resources.threads == 1
-    assert resources.memory < 600 * 2**20
+    assert 300 * 2**20 < resources.memory < 600 * 2**20

@@ -1,6 +1,7 @@
 """Keeps BLAS from starting threads of its own while tasks already fill the cores."""
 
 import functools
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,6 +35,8 @@ class _Limit:
         self._lock = threading.Lock()
         self._limits: list[int] = []
         self._original: list[tuple[Any, int]] = []
+        if hasattr(os, "register_at_fork"):  # the thread that holds the lock is not in the child
+            os.register_at_fork(after_in_child=lambda: setattr(self, "_lock", threading.Lock()))
 
     @contextmanager
     def __call__(self, most: int) -> Iterator[None]:

@@ -9,7 +9,7 @@ from typing import Any
 import dask
 from dask.utils import parse_timedelta
 
-from . import remote
+from . import allocator, remote
 from .logs import logger, repeating
 from .queues import Jobs, open_queue
 from .resources import THREADS, local_memory, local_threads
@@ -105,6 +105,7 @@ def _local(workers: int | None) -> Any:
     from distributed import LocalCluster
 
     workers = workers or local_threads()
+    ours = IGNORE_CTRL_C, LOAD_LIBRARY, allocator.__name__
     return LocalCluster(
         n_workers=workers,
         threads_per_worker=max(1, local_threads() // workers),
@@ -113,5 +114,5 @@ def _local(workers: int | None) -> Any:
         dashboard_address=DASHBOARD,
         scheduler_kwargs={"dashboard": False},
         worker_dashboard_address=None,
-        preload=[IGNORE_CTRL_C, LOAD_LIBRARY, *dask.config.get("distributed.worker.preload")],
+        preload=[*ours, *dask.config.get("distributed.worker.preload")],
     )

@@ -1,16 +1,19 @@
 """Choosing the device of a computation, once it is known that the workers have it."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from ..numerics import device
 from .remote import await_workers
-from .resources import current_client
+from .schedulers import current_client, safe_after_fork
 
 
-def running_on(name: str) -> AbstractContextManager[None]:
+@contextmanager
+def running_on(name: str) -> Iterator[None]:
     """A context whose work, and the tasks that are built in it, use this device."""
     require(name)
-    return device.using(name)
+    with device.using(name), safe_after_fork():
+        yield
 
 
 def require(name: str) -> None:

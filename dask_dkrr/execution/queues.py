@@ -5,18 +5,21 @@ import shlex
 import signal
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import dask
 from dask.utils import parse_timedelta
 
-from . import remote, tls
+from . import allocator, remote, tls
 from .logs import logger
 
 QUEUES = {"slurm": "SLURMCluster", "pbs": "PBSCluster", "sge": "SGECluster", "lsf": "LSFCluster"}
 
 
-def open_queue(kind: str, dashboard: str) -> Any:
+@contextmanager
+def open_queue(kind: str, dashboard: str) -> Iterator[Any]:
     """Workers on other nodes must reach this scheduler, so it admits only those with its key."""
     from distributed import Security
 
@@ -37,17 +40,21 @@ def open_queue(kind: str, dashboard: str) -> Any:
     if not (keys := setting("shared-temp-directory")):
         # dask-jobqueue writes the keys' paths into the job script unquoted, so they are relative.
         keys, prologue = os.curdir, [*prologue, f"cd {shlex.quote(os.getcwd())}"]
-    arguments = [*(setting("worker-extra-args") or setting("extra") or [])]
-    for module in (*dask.config.get("distributed.worker.preload"), tls.__name__):
+    # A worker serves HTTP even with no dashboard: without TLS, and by default on all addresses.
+    arguments = ["--dashboard-address", dashboard]
+    arguments += setting("worker-extra-args") or setting("extra") or []
+    ours = tls.__name__, allocator.__name__
+    for module in (*dask.config.get("distributed.worker.preload"), *ours):
         arguments += ["--preload", shlex.quote(module)]
-    tls.dask_setup()
-    return start(
-        security=Security() if own_keys else True,
-        shared_temp_directory=keys,
-        job_script_prologue=prologue,
-        worker_extra_args=[*arguments, "--preload-nanny", tls.__name__],
-        scheduler_options={"dashboard_address": dashboard, **setting("scheduler-options")},
-    )
+    options = {
+        "security": Security() if own_keys else True,
+        "shared_temp_directory": keys,
+        "job_script_prologue": prologue,
+        "worker_extra_args": [*arguments, "--preload-nanny", tls.__name__],
+        "scheduler_options": {"dashboard_address": dashboard, **setting("scheduler-options")},
+    }
+    with tls.in_use(), start(**options) as queue:
+        yield queue
 
 
 def _import_jobqueue() -> Any:

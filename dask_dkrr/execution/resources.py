@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -10,10 +11,10 @@ from typing import Any
 import dask
 import dask.system
 import dask.threaded
-from dask.base import get_scheduler
 
 from . import blas, logs, progress, remote
 from .limits import memory_limit
+from .schedulers import current_client, current_worker, local_scheduler, on_threads
 from .tasks import flattened, for_threads
 
 IDLE_PROCESS_BYTES = 420_000_000  # Python, the libraries and the compiler
@@ -21,12 +22,6 @@ USABLE_SHARE = 0.8  # a Dask worker pauses beyond this share of its limit
 ONE_THREAD_ROWS = 2500  # up to here, BLAS threads gain less than their spinning then costs
 MOST_PIECES = 2**13  # that work is cut into only to keep threads busy
 THREADS = dask.threaded.get  # given by name, or not at all, Dask would import distributed
-
-
-def current_client() -> Any:
-    """The ``distributed.Client`` that ``dask.compute`` would use, or None."""
-    owner = getattr(get_scheduler(), "__self__", None)
-    return owner if hasattr(owner, "scheduler_info") else None
 
 
 @dataclass(frozen=True)
@@ -48,7 +43,8 @@ class Resources:
         limits = [worker["memory_limit"] for worker in workers if worker["memory_limit"]]
         if memory is None:
             limit = min(limits) if limits else local_memory()
-            memory = int(max(USABLE_SHARE * limit - IDLE_PROCESS_BYTES, limit / 8))
+            sharers = worker.state.nthreads if (worker := current_worker()) else 1
+            memory = int(max(USABLE_SHARE * limit - IDLE_PROCESS_BYTES, limit / 8) / sharers)
         if client:
             threads = max(worker["nthreads"] for worker in workers)
             expected = max(len(workers), dask.config.get("dkrr.workers", 0))  # some may be queued
@@ -58,7 +54,7 @@ class Resources:
     @classmethod
     def here(cls) -> "Resources":
         """The threads of this process, for small work on rows that it already holds."""
-        return cls(1, local_threads(), 2**60, scheduler=THREADS)
+        return cls(1, local_threads(), 2**60, scheduler=on_threads)
 
     @property
     def slots(self) -> int:
@@ -98,7 +94,8 @@ class Resources:
                 return remote.gather(current_client(), flattened(lazy), label)
         work = for_threads(lazy)
         with self.locally(label, lone):
-            return dask.compute(*work, scheduler=self.scheduler, num_workers=self.threads)
+            scheduler = self.scheduler or local_scheduler(work)
+            return dask.compute(*work, scheduler=scheduler, num_workers=self.threads)
 
     @contextmanager
     def locally(self, label: str, lone: bool = False) -> Iterator[None]:
@@ -123,6 +120,8 @@ class Resources:
 
 
 def local_threads() -> int:
+    if current_worker():  # whose other threads have tasks of their own
+        return 1
     allotted = _slurm("CPUS_PER_TASK") or _slurm("CPUS_ON_NODE") or dask.system.CPU_COUNT
     return dask.config.get("num_workers", None) or min(allotted, dask.system.CPU_COUNT)
 
@@ -133,9 +132,12 @@ def factoring(rows: int, at_once: int = 1) -> AbstractContextManager[None]:
 
 
 def local_memory() -> int:
-    megabytes = _slurm("MEM_PER_NODE") or _slurm("MEM_PER_CPU") * _slurm("CPUS_ON_NODE")
-    return min(memory_limit(), megabytes * 2**20 or memory_limit())
+    job = _slurm("MEM_PER_NODE", "M") or _slurm("MEM_PER_CPU", "M") * _slurm("CPUS_ON_NODE")
+    worker = current_worker()
+    return min(filter(None, (memory_limit(), job, worker and worker.memory_manager.memory_limit)))
 
 
-def _slurm(name: str) -> int:
-    return int(os.environ.get(f"SLURM_{name}", 0))
+def _slurm(name: str, unit: str = "") -> int:
+    """A count or a size, such as ``4``, ``4(x2)`` or ``4G``; 0 if Slurm gives none."""
+    found = re.match(r"(\d+\.?\d*)([KMGT]?)", os.environ.get(f"SLURM_{name}", "").upper())
+    return int(float(found[1]) * 1024 ** ["", *"KMGT"].index(found[2] or unit)) if found else 0

@@ -5,8 +5,8 @@ Every connection that then has to wait reports that error as its own.
 """
 
 import ssl
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 
@@ -21,6 +21,18 @@ class Socket(ssl.SSLSocket):
 def dask_setup(server: Any = None) -> None:
     """Use such sockets in this process. Dask calls this in those that preload the module."""
     ssl.SSLContext.sslsocket_class = Socket
+
+
+@contextmanager
+def in_use() -> Iterator[None]:
+    """Use such sockets in this block only, as the process is the user's."""
+    before = ssl.SSLContext.sslsocket_class
+    dask_setup()
+    try:
+        yield
+    finally:
+        if before is not Socket:  # or else another block is open, and will see to it
+            ssl.SSLContext.sslsocket_class = before
 
 
 def _without_stale_errors(call: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
