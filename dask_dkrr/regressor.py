@@ -17,11 +17,17 @@ from .data.schema import Features, Targets
 from .data.table import Table
 from .data.tabular import Count
 from .execution.devices import running_on
+from .execution.schedulers import safe_after_fork
 from .selection.request import Request
 from .storage.folders import PathLike
+from .storage.kernel_marks import KernelMark
 from .storage.models import load_model, save_model
+from .storage.pickling import self_contained
 
 Kind = TypeVar("Kind", bound="Regressor")
+
+# Where the fit ran is no part of the model, and a URL may hold credentials.
+_NOT_STORED = {"workdir": None, "device": "cpu"}
 
 
 class Regressor:
@@ -81,7 +87,8 @@ class Regressor:
         self, X: Any, y: Any, sample_weight: Any = None, unlabeled: Any = None
     ) -> planning.Plan:
         """What :meth:`fit` would take with each eligible method, from metadata alone."""
-        return planning.plan(*self._problem(X, y, sample_weight, unlabeled, read=False))
+        with safe_after_fork():
+            return planning.plan(*self._problem(X, y, sample_weight, unlabeled, read=False))
 
     def predict(
         self, X: Any, return_std: bool = False, where: Any = None, max_distance: Any = None
@@ -105,15 +112,23 @@ class Regressor:
 
     def save(self, path: PathLike, overwrite: bool = False) -> None:
         """Write the model as a Zarr group. Only a model is ever replaced, and only if asked."""
-        # Where the fit ran is no part of the model, and a URL may hold credentials.
-        params = self._settings() | {"workdir": None, "device": "cpu"}
-        save_model(path, {"params": params, "fitted": self._result}, overwrite)
+        fitted = self._result
+        saved = {"params": self._settings() | _NOT_STORED, "fitted": fitted}
+        if callable(fitted.kernel):
+            row = np.zeros((1, len(fitted.predictor.features.coordinate_names)))
+            saved["mark"] = KernelMark.of(fitted.kernel, fitted.predictor, lambda p: p.values(row))
+        save_model(path, saved, overwrite)
 
     def plot(self) -> Any:
         """A matplotlib figure of the held-out fit, the residuals and each feature's relevance."""
         from .plot import plot_fit  # matplotlib is optional
 
         return plot_fit(self._result)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the whole model. Our own tasks carry its predictor, and so only paths."""
+        state: Any = super().__getstate__()
+        return state | {"_fitted": self_contained(self._fitted)} if "_fitted" in state else state
 
     def _settings(self) -> dict[str, Any]:
         given = {name: getattr(self, name) for name in inspect.signature(Regressor).parameters}
@@ -158,4 +173,6 @@ class Regressor:
 def restore(kind: type[Kind], path: PathLike, kernel: Callable[..., Any] | None = None) -> Kind:
     """The saved model, as an instance of ``kind``."""
     saved = load_model(path, kernel)
-    return kind(**saved["params"])._adopt(saved["fitted"])
+    if kernel and (mark := saved.get("mark")):
+        mark.check(kernel)
+    return kind(**saved["params"] | _NOT_STORED)._adopt(saved["fitted"])

@@ -16,6 +16,8 @@ from moto.server import ThreadedMotoServer
 
 from dask_dkrr import load
 from dask_dkrr.storage import workspace
+from dask_dkrr.storage.checkpoints import PROBE, Checkpoints
+from dask_dkrr.storage.parts import write_part
 
 KEY, SECRET = "not-a-real-key-id", "not-a-real-secret-key"
 GIVEN = "--method cells --kernel matern32 --sigma 0.3 --lam 1e-5"
@@ -118,7 +120,7 @@ def test_a_prediction_cut_short_never_opens(s3, bucket, stored, monkeypatch):
     copy = s3fs.S3FileSystem._copy
 
     async def copy_all_but_the_last(system, sources, *arguments, **options):
-        if sources[0].count("/") == 4:
+        if sources[0].count("/") == 2:
             raise TimeoutError("The store does not answer.")
         opened.append(sources)
         await copy(system, sources, *arguments, **options)
@@ -132,6 +134,33 @@ def test_a_prediction_cut_short_never_opens(s3, bucket, stored, monkeypatch):
         zarr.open_group(f"{bucket}/out.zarr", mode="r")
     dkrr(line)
     assert names(s3, f"{bucket}/out.zarr") == ["y", "zarr.json"]
+
+
+def test_a_mark_that_cannot_be_deleted_exposes_no_finished_output(s3, bucket, stored, monkeypatch):
+    async def refuse(*arguments, **options):
+        return []  # S3 reports refusals in the body of a successful answer
+
+    line = f"convert {bucket}/data.zarr {bucket}/out.zarr"
+    with monkeypatch.context() as patch:
+        patch.setattr(s3fs.S3FileSystem, "_bulk_delete", refuse)
+        dkrr(line)
+    assert ".unfinished" in names(s3, f"{bucket}/out.zarr")
+    assert "already exists" in run(line).stderr
+
+
+def test_a_checkpoint_is_written_and_read_without_listings(s3, bucket, monkeypatch):
+    checkpoints, calls, call = Checkpoints(bucket, f"{bucket}/run"), [], s3fs.S3FileSystem._call_s3
+    s3.pipe(f"{bucket}/run/{PROBE}", b"")
+    part = write_part(f"{bucket}/model", np.ones(100))
+
+    def counted(system, method, *arguments, **options):
+        calls.append(method)
+        return call(system, method, *arguments, **options)
+
+    monkeypatch.setattr(s3fs.S3FileSystem, "_call_s3", counted)
+    checkpoints.save("result", part)
+    assert checkpoints.load("result") == part
+    assert set(calls) == {"head_object", "put_object", "get_object"}
 
 
 def test_a_vanished_bucket_is_an_error(s3, bucket, tmp_path):

@@ -1,5 +1,6 @@
 """With a workdir, running the same work again continues it, and other work never does."""
 
+import json
 import multiprocessing
 import os
 import pickle
@@ -32,8 +33,8 @@ from dask_dkrr import DKRR, fitting
 from dask_dkrr.methods import cells
 from dask_dkrr.numerics.arrays import Block
 from dask_dkrr.numerics.seals import Seal
-from dask_dkrr.storage import workspace
-from dask_dkrr.storage.checkpoints import Checkpoints
+from dask_dkrr.storage import folders, workspace
+from dask_dkrr.storage.checkpoints import PROBE, Checkpoints
 from dask_dkrr.storage.fingerprints import fingerprint
 from dask_dkrr.storage.resuming import resumable
 
@@ -244,6 +245,39 @@ def test_a_checkpoint_cannot_run_code(tmp_path):
     (tmp_path / "result").write_bytes(data + zlib.crc32(data).to_bytes(4))
     assert not Checkpoints(str(tmp_path), str(tmp_path)).has("result")
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.fixture
+def checkpoints(tmp_path):
+    folders.write_file(f"{tmp_path}/work/run/{PROBE}", b"")
+    return Checkpoints(f"{tmp_path}/work", f"{tmp_path}/work/run")
+
+
+def test_a_checkpoint_keeps_types_and_orders(checkpoints):
+    matrix = np.arange(6.0).reshape(2, 3)
+    arrays = [matrix.T, matrix[:, ::2], np.empty((0, 2)), np.array(1j), matrix > 2]
+    result = arrays, {3: np.float32(0.1)}, np.uint64(2**63), 2**64, float("inf")
+    checkpoints.save("result", result)
+    again = checkpoints.load("result")
+    assert repr(again) == repr(result)
+    assert np.isfortran(again[0][0])
+    assert all(array.flags.writeable for array in again[0])
+
+
+@pytest.mark.parametrize(
+    "reference",
+    [{"file": "../secret"}, {"dtype": "|O", "shape": [1], "order": "C"}],
+    ids=["path", "objects"],
+)
+def test_a_checkpoint_refers_only_to_numbers_and_to_its_workdir(reference, checkpoints, tmp_path):
+    def accepts(reference):
+        data = json.dumps({"$aside": reference}).encode() + b"\n" + bytes(8)
+        (tmp_path / "work/run/result").write_bytes(data + zlib.crc32(data).to_bytes(4))
+        return checkpoints.has("result")
+
+    (tmp_path / "secret").touch()
+    assert accepts({"file": f"run/{PROBE}"})
+    assert not accepts(reference)
 
 
 def test_a_twin_that_finishes_first_does_not_disturb_a_fit(tmp_path, monkeypatch):

@@ -20,7 +20,7 @@ from dask_dkrr import DKRR, load
 from dask_dkrr.numerics.record import record
 from dask_dkrr.storage import codec, folders, workspace
 from dask_dkrr.storage.models import load_model, save_model
-from dask_dkrr.storage.parts import DamagedModelError, Stored, write_part
+from dask_dkrr.storage.parts import DamagedModelError, Stored, checksum, write_part
 
 SETTINGS = {"method": "average", "kernel": "gaussian", "sigma": 0.7, "lam": 1e-4, "partitions": 4}
 X = np.random.default_rng(0).uniform(size=(400, 2))
@@ -76,7 +76,7 @@ def test_a_loaded_model_is_the_same_model(model, saved):
 
 def test_a_model_is_a_zarr_group_of_json_and_numbers(saved):
     group = zarr.open_group(saved, mode="r")
-    assert group.attrs["format_version"] == 1
+    assert group.attrs["format_version"] == 2
     arrays = [node for _, node in group.members(max_depth=None) if isinstance(node, zarr.Array)]
     assert {array.dtype.kind for array in arrays} <= set("biufc")
     raw = sum(len(data) for path, data in contents(saved).items() if path.name != "zarr.json")
@@ -186,7 +186,7 @@ def test_every_missing_or_damaged_chunk_is_refused(large, tmp_path, harm):
     assert len(chunks) > 2
     for path, data in chunks.items():
         harm(path)
-        with pytest.raises(DamagedModelError, match="Copy it again"):
+        with pytest.raises(DamagedModelError, match=r"part-.*array\d.*Copy it again"):
             load(tmp_path / "model")
         path.write_bytes(data)
 
@@ -216,7 +216,7 @@ def test_a_changed_setting_is_refused(saved):
 
 
 def test_a_newer_format_is_refused(saved):
-    zarr.open_group(saved).attrs.put({"format": "dask_dkrr", "format_version": 2})
+    zarr.open_group(saved).attrs.put({"format": "dask_dkrr", "format_version": 3})
     with pytest.raises(ValueError, match="Upgrade dask_dkrr"):
         load(saved)
 
@@ -274,6 +274,70 @@ def test_a_callable_kernel_is_passed_again(large, tmp_path):
         with pytest.raises(ValueError, match="callable"):
             load(tmp_path / "model", kernel=wrong)
     assert_same(load(tmp_path / "model", kernel=quadratic), model)
+
+
+@pytest.mark.parametrize("n_basis", ["auto", 30])
+@pytest.mark.parametrize("width", [0.02, 3.0])
+def test_another_callable_kernel_is_refused(width, n_basis, tmp_path, monkeypatch):
+    def gaussian(width):
+        return lambda A, B: np.exp(-np.square((A[:, None] - B) / width).sum(axis=2))
+
+    monkeypatch.setattr(workspace, "IN_MEMORY_BYTES", 0)
+    model = fitted(kernel=gaussian(width), sigma="auto", n_basis=n_basis)
+    model.save(tmp_path / "model")
+    for wrong in quadratic, gaussian(1.1 * width):
+        with pytest.raises(ValueError, match="not the one that the model was fitted with"):
+            load(tmp_path / "model", kernel=wrong)
+    assert_same(load(tmp_path / "model", kernel=gaussian(width * (1 + 1e-15))), model)
+
+
+def test_a_zarr_2_array_in_a_model_is_never_decoded(saved, tmp_path):
+    class Planted:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    array = next(saved.glob("part-*/array0"))
+    shutil.rmtree(array)
+    zarr.create_array(array, shape=(1,), dtype=float, zarr_format=2, compressors=None)
+    metadata = json.loads((array / ".zarray").read_text()) | {"filters": [{"id": "pickle"}]}
+    (array / ".zarray").write_text(json.dumps(metadata))
+    (array / "0").write_bytes(pickle.dumps(Planted()))
+    with pytest.raises(DamagedModelError):
+        load(saved)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_other_codecs_are_refused(saved):
+    array = next(saved.glob("part-*/array0"))
+    zarr.create_array(array, data=zarr.open_array(array)[...], overwrite=True)  # with zstd
+    with pytest.raises(DamagedModelError, match="array0 does not hold plain numbers"):
+        load(saved)
+
+
+@pytest.mark.parametrize("reference", ["model", "part", "array"])
+def test_no_path_leaves_the_model(reference, tmp_path):
+    outside = write_part(str(tmp_path), Y)
+    (array,) = zarr.open_group(outside.url).attrs["record"].values()
+    save_model(tmp_path / "model", 0, False)
+    if reference == "model":
+        zarr.open_group(tmp_path / "model").attrs["model"] = f"../{outside.name}"
+    else:
+        asides = {
+            "part": {"part": f"../{outside.name}", "nbytes": 0},
+            "array": array | {"array": f"../../{outside.name}/array0"},
+        }
+        planted = {"$aside": asides[reference]}
+        top = zarr.open_group(next(tmp_path.glob("model/part-*")))
+        top.attrs.put({"record": planted, "crc32": checksum(planted)})
+    with pytest.raises(DamagedModelError, match="is not the name of"):
+        load_model(tmp_path / "model", None)
+
+
+def test_a_model_cannot_choose_a_workdir(saved, tmp_path):
+    planted = load_model(saved, None)
+    planted["params"]["workdir"] = str(tmp_path)
+    save_model(saved, planted, True)
+    assert load(saved).workdir is None
 
 
 def test_a_kernel_that_would_be_ignored_is_refused(saved):

@@ -15,6 +15,7 @@ from ..execution.tasks import label, shared, task, tree_reduce
 from ..numerics.arrays import Block, Indices, Matrix
 from ..numerics.record import record
 from ..storage import folders
+from ..storage.checkpoints import WorkFile
 from ..storage.workspace import Workspace
 from .rows import Rows
 
@@ -40,7 +41,7 @@ class _HeldParcel:
 class _ParcelFile:
     """The offsets of the buckets, then the records."""
 
-    url: str
+    file: WorkFile
     buckets: int
     columns: int
 
@@ -52,10 +53,10 @@ class _ParcelFile:
     def _words(self, start: int, stop: int) -> bytes:
         if start == stop:
             return b""
-        system = folders.filesystem(self.url)
-        data = system.cat_file(self.url, start=8 * int(start), end=8 * int(stop))
+        url = self.file.url
+        data = folders.read_file(url, 8 * int(start), 8 * int(stop))
         if len(data) != 8 * (stop - start):
-            raise OSError(f"The scratch file {self.url} is cut short. Remove it and run again.")
+            raise OSError(f"The scratch file {url} is cut short. Remove it and run again.")
         return data
 
 
@@ -111,7 +112,8 @@ def _route(block: Block, assign: Assign, n_buckets: int, folder: str | None) -> 
         return Buckets(counts, (_HeldParcel(offsets, records),), block.X.shape[1])
     url = f"{folder}/{block.position.min()}"
     folders.write_file(url, offsets.data, records.data)
-    return Buckets(counts, (_ParcelFile(url, n_buckets, records.shape[1]),), block.X.shape[1])
+    parcel = _ParcelFile(WorkFile(url), n_buckets, records.shape[1])
+    return Buckets(counts, (parcel,), block.X.shape[1])
 
 
 def _collect(parts: list[Buckets]) -> Buckets:

@@ -13,6 +13,7 @@ from ..numerics.arrays import Block, even_bounds
 from ..numerics.hashing import Purpose, salt
 from ..storage import folders
 from ..storage.workspace import Workspace
+from ..storage.zarr_writing import new_group
 from .inputs import NO_USABLE_ROW, SHUFFLE_MARK
 from .rows import Rows, block_rows
 from .schema import Features, Targets
@@ -38,7 +39,7 @@ def write_shuffled(
         if not found.size:
             raise ValueError(NO_USABLE_ROW)
         rows_per_chunk = min(rows_per_chunk, found.size)
-        group = zarr.create_group(draft, zarr_format=3)
+        group = new_group(draft)
         folders.require_shared(f"{draft}/zarr.json", url, "Write to")
         columns = {
             "X": {"feature": len(features.owners)},

@@ -1,27 +1,31 @@
-"""Results kept as files, each whole or absent, which only this package's own types can be in."""
+"""Results kept as files, each whole or absent, in the models' encoding.
 
-import dataclasses
+A file holds a line of JSON, the bytes of the arrays that it names, and the CRC-32 of both.
+"""
+
+import functools
 import io
-import pickle
+import json
+import re
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ..numerics import device
+import numpy as np
+
 from ..numerics.kernels import CallableKernel
-from . import folders
+from . import codec, folders
 from .parts import Stored
 
 PROBE = "probe"  # a file that shows a folder to be there, and to be the one that was meant
 
-_NUMPY = {
-    ("numpy", "dtype"),
-    ("numpy", "ndarray"),
-    ("numpy._core.multiarray", "_reconstruct"),
-    ("numpy._core.multiarray", "scalar"),
-    ("numpy._core.numeric", "_frombuffer"),
-}
+
+@dataclass(frozen=True)
+class WorkFile:
+    """A file in the workdir. A checkpoint that refers to it counts only while it is there."""
+
+    url: str
 
 
 class NoCheckpointError(OSError):
@@ -57,20 +61,22 @@ class Checkpoints:
         return True
 
     def save(self, name: str, result: Any) -> None:
-        file = io.BytesIO()
-        _Writer(file, self.root).dump(result)
+        arrays: list[Any] = []
+        description = codec.encode(result, functools.partial(self._put_aside, arrays), _is_exact)
+        pieces = [json.dumps(description).encode() + b"\n", *arrays]
+        checksum = functools.reduce(lambda crc, piece: zlib.crc32(piece, crc), pieces, 0)
         self.require_folder()
-        data = file.getbuffer()
-        folders.write_file(f"{self.folder}/{name}", data, zlib.crc32(data).to_bytes(4))
+        folders.write_file(f"{self.folder}/{name}", *pieces, checksum.to_bytes(4))
 
     def load(self, name: str) -> Any:
         url = f"{self.folder}/{name}"
         try:
-            data = folders.filesystem(url).cat_file(url)
+            data = folders.read_file(url)
             if zlib.crc32(memoryview(data)[:-4]).to_bytes(4) != data[-4:]:
-                raise pickle.UnpicklingError("it fails its checksum")
-            return _Reader(io.BytesIO(data), self).load()
-        except (FileNotFoundError, pickle.UnpicklingError, EOFError, TypeError) as error:
+                raise ValueError("it fails its checksum")
+            file = io.BytesIO(data)
+            return codec.decode(json.loads(file.readline()), functools.partial(self._fetch, file))
+        except (FileNotFoundError, ValueError, TypeError) as error:
             raise NoCheckpointError(
                 f"The checkpoint {url} has vanished or is damaged ({error}). Run again."
             ) from error
@@ -85,54 +91,53 @@ class Checkpoints:
                 "Set workdir to a shared folder or URL that all workers see, and run again."
             )
 
-
-class _Writer(pickle.Pickler):
-    def __init__(self, file: io.BytesIO, root: str) -> None:
-        super().__init__(file, protocol=5)
-        self._prefix = f"{root}/"
-
-    def persistent_id(self, value: Any) -> Any:
+    def _put_aside(self, arrays: list[Any], value: Any) -> dict[str, Any]:
         match value:
+            case np.ndarray() | np.generic():
+                order: Any = "F" if np.isfortran(np.asarray(value)) else "C"
+                arrays.append(np.ravel(value, order).data)
+                shape = value.shape if isinstance(value, np.ndarray) else None
+                return {"dtype": value.dtype.str, "shape": shape, "order": order}
             case CallableKernel():
-                return ["kernel"]
+                return {"callable": "kernel"}
             case Stored():
-                return ["part", value.url, value.nbytes, value.function is not None]
-            case str() if value.startswith(self._prefix):
-                return ["file", value.removeprefix(self._prefix)]
-        return None
+                path, needs_kernel = self._relative(value.url), value.function is not None
+                return {"part": path, "nbytes": value.nbytes, "needs_kernel": needs_kernel}
+            case WorkFile():
+                return {"file": self._relative(value.url)}
+        raise TypeError(f"A {type(value).__name__} cannot be stored in a checkpoint.")
 
-    def reducer_override(self, value: Any) -> Any:
-        if device.gpu_holding(value):
-            return device.fetched(value).__reduce_ex__(5)
-        if isinstance(value, type) or not dataclasses.is_dataclass(value):
-            return NotImplemented
-        fields = (field for field in dataclasses.fields(value) if field.init)  # and no caches
-        return type(value), tuple(getattr(value, field.name) for field in fields)
-
-
-class _Reader(pickle.Unpickler):
-    """Others may be able to write in a workdir, so a checkpoint must not be able to run code."""
-
-    def __init__(self, file: io.BytesIO, checkpoints: Checkpoints) -> None:
-        super().__init__(file)
-        self._root, self._function = checkpoints.root, checkpoints.function
-
-    def find_class(self, module: str, name: str) -> Any:
-        if (module, name) in _NUMPY:
-            return super().find_class(module, name)
-        found: Any = super().find_class(module, name) if module.startswith("dask_dkrr.") else None
-        ours = isinstance(found, type) and found.__module__ == module
-        if ours and (dataclasses.is_dataclass(found) or issubclass(found, tuple | Warning)):
-            return found
-        raise pickle.UnpicklingError(f"it holds a {module}.{name}")
-
-    def persistent_load(self, reference: Any) -> Any:
+    def _fetch(self, file: io.BytesIO, reference: Any) -> Any:
+        """Arrays are read in the order in which they were put aside."""
         match reference:
-            case ["kernel"] if self._function:
-                return CallableKernel(self._function, tag="checkpoint")
-            case ["part", url, nbytes, has_function]:
-                folder, _, name = url.rpartition("/")
-                return Stored(folder, name, nbytes, self._function if has_function else None)
-            case ["file", path] if folders.exists(f"{self._root}/{path}"):
-                return f"{self._root}/{path}"
-        raise pickle.UnpicklingError("what it refers to is gone")
+            case {"dtype": dtype, "shape": shape, "order": order} if _is_number(np.dtype(dtype)):
+                array = np.empty(shape or (), dtype, order)
+                if file.readinto(array.ravel("K").data) == array.nbytes:
+                    return array[()] if shape is None else array
+            case {"callable": "kernel"} if self.function:
+                return CallableKernel(self.function, "checkpoint")  # the same in every run
+            case {"part": path, "nbytes": nbytes, "needs_kernel": needs_kernel}:
+                folder, _, name = self._absolute(path).rpartition("/")
+                if folders.exists(f"{folder}/{name}/{folders.ZARR_METADATA}"):
+                    return Stored(folder, name, nbytes, self.function if needs_kernel else None)
+            case {"file": path} if folders.exists(self._absolute(path)):
+                return WorkFile(self._absolute(path))
+        raise ValueError(f"it refers to {reference}, which cannot be read")
+
+    def _relative(self, url: str) -> str:
+        return url.removeprefix(f"{self.root}/")
+
+    def _absolute(self, path: str) -> str:
+        if not re.fullmatch(r"[\w-]+(/[\w-]+)*", path):
+            raise ValueError(f"{path} is outside the workdir")
+        return f"{self.root}/{path}"
+
+
+def _is_exact(value: Any) -> bool:
+    """Whether JSON would lose a scalar's type or an array's order, which a resumed run needs."""
+    numeric = isinstance(value, np.ndarray | np.generic) and _is_number(value.dtype)
+    return numeric or isinstance(value, CallableKernel)
+
+
+def _is_number(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in codec.NUMBERS

@@ -28,7 +28,7 @@ LONGEST_PAUSE = 2.0  # in seconds, between tries to have a folder alone
 def claimed(checkpoints: Checkpoints) -> Iterator[None]:
     """Share a folder of checkpoints. The last run to succeed clears it."""
     folder = checkpoints.folder
-    if folders.exists(folder):
+    if checkpoints.is_there():
         logger.info("Continuing from %s", folder)
     with _announced(f"{folder}/runs") as own:
         folders.write_file(f"{folder}/{PROBE}", b"")
@@ -81,7 +81,7 @@ def _other_runs(folder: str, own: str) -> dict[str, Any]:
         if folders.is_unique_name(name, CLAIM) and not name.startswith(own):
             claim = f"{folder}/{name}"
             with suppress(FileNotFoundError, ValueError):  # it is being written or withdrawn
-                runs[claim] = json.loads(folders.filesystem(claim).cat_file(claim))
+                runs[claim] = json.loads(folders.read_file(claim))
     return runs
 
 

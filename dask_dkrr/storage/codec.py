@@ -9,17 +9,26 @@ from typing import Any
 
 import numpy as np
 
+from ..numerics import device
 from ..numerics.record import KINDS, TAGS
 from .upgrades import from_format_1
 
 INLINE_ELEMENTS = 64
+NUMBERS = "biufc"  # the only kinds of array that are stored as bytes outside the JSON
 
 
-def encode(value: Any, put_aside: Callable[[Any], Any]) -> Any:
-    """``value`` as JSON. ``put_aside`` stores large arrays and other objects, and names them."""
+def encode(
+    value: Any, put_aside: Callable[[Any], Any], also: Callable[[Any], bool] = lambda _: False
+) -> Any:
+    """``value`` as JSON.
+
+    ``put_aside`` stores and names large arrays, unknown objects, and what ``also`` is true of.
+    """
 
     def walk(item: Any) -> Any:
-        match item:
+        match item := device.fetched(item):
+            case _ if also(item):
+                pass
             case _ if type(item) in TAGS:
                 return {"$tag": TAGS[type(item)]} | walk(_fields(item))
             case np.datetime64() | np.timedelta64() | np.bytes_():
@@ -44,7 +53,7 @@ def encode(value: Any, put_aside: Callable[[Any], Any]) -> Any:
                 return {key: walk(element) for key, element in item.items()}
             case Mapping():
                 return {"$pairs": [walk(list(pair)) for pair in item.items()]}
-            case np.ndarray() if item.size <= INLINE_ELEMENTS or item.dtype.kind not in "biufc":
+            case np.ndarray() if item.size <= INLINE_ELEMENTS or item.dtype.kind not in NUMBERS:
                 layout = {"dtype": item.dtype.str, "shape": list(item.shape)}
                 if item.dtype.kind in "biufUO":
                     return {"$values": walk(item.ravel().tolist())} | layout
@@ -88,6 +97,17 @@ def decode(description: Any, fetch: Callable[[Any], Any]) -> Any:
         return item
 
     return walk(description)
+
+
+def rebuilt(value: Any, change: Callable[[Any], Any]) -> Any:
+    """``value`` as it would be read back, with ``change`` applied to all that is put aside."""
+    aside: list[Any] = []
+
+    def put_aside(item: Any) -> int:
+        aside.append(change(item))
+        return len(aside) - 1
+
+    return decode(encode(value, put_aside), aside.__getitem__)
 
 
 def _fields(item: Any) -> dict[str, Any]:

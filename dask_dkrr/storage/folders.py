@@ -9,13 +9,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-import fsspec
+from fsspec.core import url_to_fs
 
-from ..execution.resources import current_client
+from ..execution.schedulers import current_client
 
 PathLike = str | os.PathLike[str]
 
 UNFINISHED = ".unfinished"
+ZARR_METADATA = "zarr.json"
+_OBJECT_STORES = {"s3", "s3a", "gs", "gcs", "abfs", "abfss", "az", "oss", "memory"}
 _CREDENTIALS = re.compile(
     r"://[^/:@]*:[^@]*@|https?://[^/]*@|://.*[?&][\w-]*(sig|token|key)\w*=", re.IGNORECASE
 )
@@ -34,13 +36,29 @@ def locate(path: PathLike) -> str:
 
 
 def filesystem(url: str) -> Any:
-    return fsspec.core.url_to_fs(url)[0]
+    return url_to_fs(url)[0]
+
+
+def has_folders(url: str) -> bool:
+    """An object store has none, and would make a mistyped bucket if it were asked for one."""
+    return _OBJECT_STORES.isdisjoint(re.findall(r"(\w+)://", url))
 
 
 def exists(url: str) -> bool:
-    system = filesystem(url)
-    system.invalidate_cache(url)
-    return system.exists(url)
+    """Ask about a file where possible: an object store has to make a listing to find a folder."""
+    system, path = url_to_fs(url)
+    system.invalidate_cache(path)
+    return system.exists(path)
+
+
+def read_file(url: str, start: int | None = None, end: int | None = None) -> bytes:
+    system, path = url_to_fs(url)
+    try:
+        return system.cat_file(path, start=start, end=end)
+    except OSError as error:
+        if error.errno and not error.filename:
+            error.filename = url
+        raise
 
 
 def is_visible(url: str) -> bool:
@@ -64,20 +82,20 @@ def require_shared(probe: str, folder: str, remedy: str) -> None:
 
 def entries(url: str) -> list[str]:
     """The names in a folder, none if there is no such folder; a file is its own entry."""
-    if not exists(url):
-        return []
+    system, folder = url_to_fs(url)
+    system.invalidate_cache(folder)
     try:
-        paths = filesystem(url).ls(url, detail=False)
-    except FileNotFoundError:  # another run has just cleared it
-        return []
+        paths = system.ls(folder, detail=False)
+    except (FileNotFoundError, NotADirectoryError):
+        return [url.rpartition("/")[2]] if has_folders(url) and system.isfile(folder) else []
     return [path.rstrip("/").rsplit("/", 1)[-1] for path in paths]
 
 
 def remove(url: str) -> None:
-    system = filesystem(url)
+    system, path = url_to_fs(url)
     system.invalidate_cache()
     with suppress(FileNotFoundError):
-        system.rm(url, recursive=True)
+        system.rm(path, recursive=True)
 
 
 def discard(url: str) -> None:
@@ -97,21 +115,30 @@ def is_unique_name(name: str, prefix: str) -> bool:
 
 def write_file(url: str, *pieces: Any) -> None:
     """Write buffers to a file that appears whole or not at all."""
-    if "://" in url:  # object stores publish on close
-        with writing_to(url):
-            filesystem(url).pipe_file(url, b"".join(pieces))
-        return
-    draft = unique_name(url)
+    system, path = url_to_fs(url)
+    with writing_to(url):
+        if not has_folders(url):  # object stores publish on close
+            system.pipe_file(path, b"".join(pieces))
+            return
+        draft = unique_name(path)
+        try:
+            _make_parent(system, path)
+            with system.open(draft, "wb") as file:
+                for piece in pieces:
+                    file.write(memoryview(piece).cast("B") if len(piece) else b"")
+            system.mv(draft, path)
+        except BaseException:
+            with suppress(Exception):
+                system.rm_file(draft)
+            raise
+
+
+def _make_parent(system: Any, path: str) -> None:
+    parent = path.rpartition("/")[0]
     try:
-        with writing_to(url):
-            os.makedirs(os.path.dirname(url), exist_ok=True)
-            with open(draft, "wb") as file:
-                file.writelines(pieces)
-            os.replace(draft, url)
-    except BaseException:
-        with suppress(OSError):
-            os.remove(draft)
-        raise
+        system.makedirs(parent, exist_ok=True)
+    except OSError:  # over a network that is several steps, and another task may have come between
+        system.makedirs(parent, exist_ok=True)
 
 
 @contextmanager
@@ -149,7 +176,8 @@ def require_writable(url: str) -> None:
 
 def require_new(url: str) -> None:
     names = entries(url)
-    if names and UNFINISHED not in names:
+    # The store may have refused to delete the mark of an output that was finished.
+    if names and (UNFINISHED not in names or ZARR_METADATA in names):
         raise FileExistsError(f"{url} already exists. Choose another path, or remove it first.")
     require_writable(url)
 
@@ -167,9 +195,11 @@ def new_folder(url: str) -> Iterator[str]:
     draft = f"{_nearest(parent or os.sep) if local else parent}/{unique_name(name + UNFINISHED)}"
     try:
         with writing_to(url):
+            if not local and has_folders(url):
+                _make_parent(*url_to_fs(draft))
             yield draft
             require_new(url)
-            (_rename if local else _copy)(draft, url)
+            (_rename if local else _publish)(draft, url)
     finally:
         discard(draft)
 
@@ -185,22 +215,32 @@ def _rename(draft: str, url: str) -> None:
         raise
 
 
-def _copy(draft: str, url: str) -> None:
-    """Object stores cannot rename. Zarr's metadata goes last, as nothing opens without it."""
-    system, mark = filesystem(url), f"{url}/{UNFINISHED}"
+def _publish(draft: str, url: str) -> None:
+    """Not every store can rename a folder. Zarr's metadata goes last: nothing opens without it."""
+    (system, source), (_, target) = url_to_fs(draft), url_to_fs(url)
+
+    def transfer(names: list[str]) -> None:
+        if has_folders(url):
+            for name in names:
+                _make_parent(system, target + name)
+                system.mv(source + name, target + name)
+        elif names:
+            system.copy([source + name for name in names], [target + name for name in names])
+
     system.invalidate_cache()
-    if system.isfile(draft):
-        system.cp_file(draft, url)
+    if system.isfile(source):
+        transfer([""])
         return
     remove(url)
-    write_file(mark, b"")
-    inside = draft.rpartition("/")[2] + "/"
-    names = [path.partition(inside)[2] for path in system.find(draft)]
+    if entries(url):  # S3 can refuse a delete without an error
+        raise PermissionError(f"An unfinished {url} cannot be removed. Choose another path.")
+    write_file(f"{url}/{UNFINISHED}", b"")
+    inside = source.rpartition("/")[2]
+    names = [path.partition(inside)[2] for path in system.find(source)]
+    stages = {name: name.endswith(ZARR_METADATA) + (name[1:] == ZARR_METADATA) for name in names}
     for stage in range(3):
-        some = [n for n in names if n.endswith("zarr.json") + (n == "zarr.json") == stage]
-        if some:
-            system.copy([f"{draft}/{n}" for n in some], [f"{url}/{n}" for n in some])
-    remove(mark)
+        transfer([name for name in names if stages[name] == stage])
+    discard(f"{url}/{UNFINISHED}")
 
 
 def _nearest(path: str) -> str:

@@ -13,11 +13,11 @@ from typing import Any
 
 from . import folders
 from .claims import CLAIM, alone_in
+from .folders import ZARR_METADATA as METADATA
 from .parts import PREFIX, DamagedModelError, Stored, write_part
 
 FORMAT = "dask_dkrr"
 FORMAT_VERSION = 2
-METADATA = "zarr.json"
 
 
 def check_destination(path: folders.PathLike, overwrite: bool) -> None:
@@ -76,7 +76,7 @@ def _write_into(url: str, model: Any) -> None:
         # An interrupt may come just after the last write, so ask the folder which model it holds.
         saved = (_attributes(url) or {}).get("model") in needed
         for name in before - needed if saved else _our_entries(url) - before:
-            folders.remove(f"{url}/{name}")
+            folders.discard(f"{url}/{name}")
 
 
 def load_model(path: folders.PathLike, function: Callable[..., Any] | None) -> Any:
@@ -114,7 +114,7 @@ def _verified(part: Stored[Any]) -> Stored[Any]:
 def _attributes(url: str) -> dict[str, Any] | None:
     """The attributes of the model at ``url``, or None if it holds none."""
     try:
-        group = json.loads(folders.filesystem(url).cat_file(f"{url}/{METADATA}"))
+        group = json.loads(folders.read_file(f"{url}/{METADATA}"))
         return group["attributes"] if group["attributes"]["format"] == FORMAT else None
     except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
         return None

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,8 +12,11 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 import zarr
+from zarr.codecs import BytesCodec
 
 from . import codec, folders
+from .temporary import lease_on
+from .zarr_writing import new_group
 
 T = TypeVar("T")
 
@@ -45,13 +49,22 @@ class Stored(Generic[T]):
     nbytes: int
     function: Callable[..., Any] | None = None  # a callable kernel is never stored
 
+    def __post_init__(self) -> None:
+        if not (isinstance(self.name, str) and folders.is_unique_name(self.name, PREFIX)):
+            raise DamagedModelError.at(self.folder, f"{self.name!r} is not the name of a part")
+        # A temporary folder stays while any part in it is in use, be it by a lazy prediction.
+        object.__setattr__(self, "_lease", lease_on(self.folder.rpartition("/")[0]))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Stored, (self.folder, self.name, self.nbytes, self.function)
+
     @property
     def url(self) -> str:
         return f"{self.folder}/{self.name}"
 
     def load(self, open_part: Callable[["Stored[Any]"], Any] = lambda part: part) -> T:
         """Read and verify the record. Parts that it refers to go through ``open_part``."""
-        attributes = self._read(lambda: zarr.open_group(self.url, mode="r").attrs.asdict())
+        attributes = self._read(lambda: _read_attributes(self.url))
         if checksum(attributes.get("record")) != attributes.get("crc32"):
             raise DamagedModelError.at(self.folder, f"the description in {self.name} has changed")
 
@@ -135,7 +148,7 @@ def write_part(
 
     description = codec.encode(record, put_aside)
     attributes = {"record": description, "crc32": checksum(description)}
-    group = zarr.create_group(f"{folder}/{name}", attributes=attributes, zarr_format=3)
+    group = new_group(f"{folder}/{name}", attributes)
     for array, values in arrays.items():
         rows = min(len(values), max(1, CHUNK_BYTES // values[0].nbytes))
         group.create_array(
@@ -148,9 +161,22 @@ def write_part(
     return Stored(folder, name, sum(values.nbytes for values in arrays.values()), function)
 
 
+def _read_attributes(url: str) -> dict[str, Any]:
+    return dict(json.loads(folders.read_file(f"{url}/{folders.ZARR_METADATA}"))["attributes"])
+
+
 def _read_array(url: str, array: str, crc32: int) -> Any:
-    stored = zarr.open_array(url, path=array, mode="r")
-    values = np.ascontiguousarray(stored[...])
+    if not re.fullmatch(r"array\d+", array):
+        raise ValueError(f"{array!r} is not the name of an array")
+    # Other formats and codecs can run code: Zarr 2 has a filter that unpickles.
+    stored: Any = zarr.open_array(f"{url}/{array}", mode="r", zarr_format=3)
+    plain = [type(each) for each in stored.metadata.codecs] == [BytesCodec]
+    if not plain or stored.dtype.kind not in codec.NUMBERS:
+        raise ValueError(f"{array} does not hold plain numbers")
+    try:
+        values = np.ascontiguousarray(stored[...])
+    except ValueError as error:
+        raise ValueError(f"a chunk of {array} has the wrong size") from error
     # Zarr reads a missing chunk as zeros, so only where there are zeros can one be missing.
     if not values.all() and stored.nchunks_initialized != stored.nchunks:
         raise ValueError(f"a chunk of {array} is missing")

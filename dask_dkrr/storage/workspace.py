@@ -2,7 +2,6 @@
 
 import atexit
 import copy
-import functools
 import itertools
 import os
 import tempfile
@@ -13,7 +12,8 @@ from typing import Any, Self, TypeVar
 
 from ..execution.logs import logger
 from ..execution.remote import saved_work
-from ..execution.resources import Resources, current_client
+from ..execution.resources import Resources
+from ..execution.schedulers import current_client
 from ..execution.tasks import Reduction, task, wrapped
 from . import folders
 from .checkpoints import PROBE, Checkpoints
@@ -21,6 +21,7 @@ from .claims import claimed
 from .fingerprints import fingerprint
 from .parts import Stored, write_part
 from .resuming import checkpoint_folder, session
+from .temporary import Lease
 
 T = TypeVar("T")
 
@@ -44,14 +45,15 @@ class Workspace:
     """Scratch, checkpoints and model folders under ``workdir``, made only when they are needed.
 
     Checkpoints are removed after success and kept after a failure. Without a ``workdir`` there
-    are none, and all else is in a temporary folder that lasts until the process exits.
+    are none, and all else is in a temporary folder that lasts as long as the model's parts.
 
     A checkpoint is found by what it was made from. :meth:`resume` states the settings and the
     data, and :meth:`of` adds whatever else a result depends on.
     """
 
     def __init__(self, workdir: folders.PathLike | None, memory: int) -> None:
-        self._root = _temporary_root(os.getpid()) if workdir is None else folders.locate(workdir)
+        self._root = _temporary_root() if workdir is None else folders.locate(workdir)
+        self._lease: Lease | None = None
         self.durable = workdir is not None
         self._in_memory_bytes = min(IN_MEMORY_BYTES, memory // 8)
         self._scratch = f"{self._root}/{folders.unique_name('scratch')}"
@@ -65,6 +67,10 @@ class Workspace:
 
     def __exit__(self, *failure: Any) -> None:
         self._close()
+        if self._lease and failure[0]:  # now, as a traceback keeps the parts alive
+            folders.discard(self._root)
+            atexit.register(folders.discard, self._root)  # a worker may still be writing
+        self._lease = None
         self._cleanup.__exit__(*failure)
 
     def spills(self, nbytes: float) -> bool:
@@ -82,7 +88,10 @@ class Workspace:
             return Shelf()
         if not self._checkpoints:
             self._open()
-        return Shelf(f"{self._root}/{self.once(folders.unique_name, 'model')}")
+        name = self.once(folders.unique_name, "model")
+        if not folders.is_unique_name(name, "model"):
+            raise OSError(f"A checkpoint names {name} as a model's folder. Clear {self._root}.")
+        return Shelf(f"{self._root}/{name}")
 
     def check_shared(self) -> None:
         """Fail now if the workers cannot use the folder.
@@ -146,7 +155,8 @@ class Workspace:
     def _open(self) -> str:
         if not self._used:
             if not self.durable:
-                os.makedirs(self._root, mode=0o700, exist_ok=True)
+                with folders.writing_to(self._root):
+                    self._lease = self._lease or Lease(self._root)
             self._used = True
             folders.write_file(f"{self._scratch}/{PROBE}", b"")
             folders.require_shared(f"{self._scratch}/{PROBE}", self._root, "Set workdir to")
@@ -166,8 +176,5 @@ def _intact(checkpoints: Checkpoints, names: list[str], resources: Resources) ->
     return set(itertools.compress(names, whole))
 
 
-@functools.cache
-def _temporary_root(process: int) -> str:
-    root = os.path.join(tempfile.gettempdir(), folders.unique_name("dask_dkrr"))
-    atexit.register(lambda: folders.remove(root) if os.getpid() == process else None)
-    return root
+def _temporary_root() -> str:
+    return os.path.join(tempfile.gettempdir(), folders.unique_name("dask_dkrr"))
