@@ -46,7 +46,7 @@ class DKRR(Regressor, RegressorMixin, BaseEstimator):
         memory: The working memory of each worker, such as ``"2GB"``.
         device: ``"cuda"`` does the heavy arithmetic of fitting and predicting on each worker's
             NVIDIA GPU. It is no part of the model, so it may be changed after the fit.
-        random_state: The seed of all random choices.
+        random_state: The seed of all random choices. From a ``RandomState``, each fit draws one.
 
     Attributes:
         method_: The method used.

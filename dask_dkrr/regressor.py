@@ -51,7 +51,7 @@ class Regressor:
         workdir: PathLike | None = None,
         memory: int | str = "auto",
         device: str = "cpu",
-        random_state: int = 0,
+        random_state: int | np.random.RandomState = 0,
     ) -> None:
         self.method = method
         self.kernel = kernel
@@ -81,7 +81,8 @@ class Regressor:
         """
         with running_on(self.device):
             request, table, features, extra = self._problem(X, y, sample_weight, unlabeled, True)
-            return self._adopt(fitting.fit(request, table, Targets.of(table, y), features, extra))
+            fitted = fitting.fit(request, table, Targets.of(table, y), features, extra)
+        return self._adopt(fitted, request.design.seed)
 
     def plan(
         self, X: Any, y: Any, sample_weight: Any = None, unlabeled: Any = None
@@ -112,8 +113,10 @@ class Regressor:
 
     def save(self, path: PathLike, overwrite: bool = False) -> None:
         """Write the model as a Zarr group. Only a model is ever replaced, and only if asked."""
-        fitted = self._result
-        saved = {"params": self._settings() | _NOT_STORED, "fitted": fitted}
+        fitted, params = self._result, self._settings() | _NOT_STORED
+        if isinstance(self.random_state, np.random.RandomState):
+            params["random_state"] = self._seed
+        saved: dict[str, Any] = {"params": params, "fitted": fitted}
         if callable(fitted.kernel):
             row = np.zeros((1, len(fitted.predictor.features.coordinate_names)))
             saved["mark"] = KernelMark.of(fitted.kernel, fitted.predictor, lambda p: p.values(row))
@@ -151,14 +154,15 @@ class Regressor:
         )
         return request, table, features, extra if extra and extra.size else None
 
-    def _adopt(self, fitted: fitting.Fitted) -> Self:
-        self._fitted = fitted
+    def _adopt(self, fitted: fitting.Fitted, seed: int) -> Self:
+        self._fitted, self._seed = fitted, seed
         self.method_, self.kernel_ = fitted.method, fitted.kernel
         self.sigma_, self.lam_ = fitted.sigma, fitted.lam
         self.noise_ = fitted.noise
         features = fitted.predictor.features
         self.n_samples_, self.report_ = fitted.n_samples, fitted.report | fitted.predictor.report()
         self.report_["passes"] += features.passes
+        self.report_.setdefault("projection", None)  # which older models lack
         self.n_features_in_ = len(features.names)
         self.__dict__.pop("feature_names_in_", None)
         if features.named:
@@ -175,4 +179,5 @@ def restore(kind: type[Kind], path: PathLike, kernel: Callable[..., Any] | None 
     saved = load_model(path, kernel)
     if kernel and (mark := saved.get("mark")):
         mark.check(kernel)
-    return kind(**saved["params"] | _NOT_STORED)._adopt(saved["fitted"])
+    params = saved["params"] | _NOT_STORED
+    return kind(**params)._adopt(saved["fitted"], params["random_state"])

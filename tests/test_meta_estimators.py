@@ -3,7 +3,15 @@
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn import compose, ensemble, inspection, model_selection, multioutput, pipeline
+from sklearn import (
+    compose,
+    ensemble,
+    inspection,
+    linear_model,
+    model_selection,
+    multioutput,
+    pipeline,
+)
 from sklearn.preprocessing import StandardScaler
 
 from dask_dkrr import DKRR
@@ -22,6 +30,7 @@ MODEL = DKRR("average", kernel="gaussian", sigma=1.0, lam=1e-6)
         (ensemble.VotingRegressor([("m", MODEL), ("n", MODEL)]), Y.u),
         (ensemble.BaggingRegressor(MODEL, 2, random_state=0), Y.u),
         (ensemble.AdaBoostRegressor(MODEL, n_estimators=2, random_state=0), Y.u),
+        (linear_model.RANSACRegressor(MODEL, min_samples=40, random_state=0), Y.u),
         (multioutput.MultiOutputRegressor(MODEL), Y),
         (multioutput.RegressorChain(MODEL), Y),
         (pipeline.make_pipeline(StandardScaler().set_output(transform="pandas"), MODEL), Y.u),

@@ -74,6 +74,16 @@ def test_a_loaded_model_is_the_same_model(model, saved):
     assert again.report_ == model.report_
 
 
+def test_the_seed_drawn_from_a_random_state_is_saved(tmp_path):
+    model = fitted(random_state=np.random.RandomState(0))
+    first = model.predict(X)
+    model.save(tmp_path / "model")
+    again = load(tmp_path / "model")
+    assert isinstance(again.random_state, int)
+    np.testing.assert_array_equal(again.fit(X, Y).predict(X), first)
+    assert not np.array_equal(model.fit(X, Y).predict(X), first)
+
+
 def test_a_model_is_a_zarr_group_of_json_and_numbers(saved):
     group = zarr.open_group(saved, mode="r")
     assert group.attrs["format_version"] == 2

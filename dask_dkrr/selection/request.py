@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
 from dask.utils import parse_bytes
 
 from ..methods import METHODS
@@ -84,7 +85,7 @@ class Request:
             partitions=int(partitions) if _is_count(partitions) else partitions,
             n_basis=n_basis and int(n_basis),
             memory=memory and parse_bytes(memory),
-            seed=int(checked("random_state", _is_seed, "an integer from 0 up") or 0),
+            seed=_seed(checked("random_state", _is_seed, "an integer from 0 up, or a RandomState")),
         )
         narrowing = {
             "p": design.p != 2,
@@ -150,7 +151,15 @@ def _is_partitions(value: Any) -> bool:
 
 
 def _is_seed(value: Any) -> bool:
-    return value is None or (isinstance(value, Integral) and int(value) >= 0)
+    return int(value) >= 0 if isinstance(value, Integral) else value is None or _draws(value)
+
+
+def _draws(value: Any) -> bool:
+    return isinstance(value, np.random.RandomState)
+
+
+def _seed(value: Any) -> int:
+    return int(value.randint(2**31 - 1) if _draws(value) else value or 0)
 
 
 def _is_folder(value: Any) -> bool:
