@@ -27,6 +27,7 @@ from dask_dkrr.methods.interface import Job, Source
 from dask_dkrr.numerics.arrays import even_bounds
 from dask_dkrr.numerics.kernels import RadialKernel
 from dask_dkrr.selection.request import Request
+from dask_dkrr.storage.checkpoints import WorkFile
 from dask_dkrr.storage.workspace import Workspace
 
 ROWS, FEATURES = 10**10, 3
@@ -72,8 +73,8 @@ class Recorder(Resources):
 def routed(work):
     first = work.items[0]
     buckets, folder = (node() for node in first.dask[first.key].args[-2:])
-    files = (f"{folder}/{number}" for number in range(len(work.items)))
-    parcels = tuple(routing._ParcelFile(url, buckets, FEATURES + 3) for url in files)
+    files = (WorkFile(f"{folder}/{number}") for number in range(len(work.items)))
+    parcels = tuple(routing._ParcelFile(file, buckets, ROWS, FEATURES + 3) for file in files)
     return routing.Buckets(np.diff(even_bounds(ROWS, buckets)), parcels, FEATURES)
 
 

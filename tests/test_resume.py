@@ -31,6 +31,7 @@ from hypothesis import strategies as st
 
 from dask_dkrr import DKRR, fitting
 from dask_dkrr.methods import cells
+from dask_dkrr.numerics import device
 from dask_dkrr.numerics.arrays import Block
 from dask_dkrr.numerics.seals import Seal
 from dask_dkrr.storage import folders, workspace
@@ -225,6 +226,24 @@ def test_a_damaged_checkpoint_is_made_again(harm, tmp_path, saves):
     assert_undisturbed(model)
 
 
+@pytest.mark.parametrize("harm", [*HARMS, "rows changed"])
+def test_damaged_routed_rows_are_named(harm, tmp_path, saves, monkeypatch):
+    def change_rows(path):
+        words = np.fromfile(path, np.int64)
+        words[len(words) // 10 :] ^= 1  # all through, as finished partitions are not read again
+        words.tofile(path)
+
+    go_out_of_core(monkeypatch)
+    model = estimator("average", workdir=tmp_path)
+    saves.of(model.fit, *lazy_rows(), limit=30)
+    (path,) = tmp_path.glob("checkpoints-*/rows-*/0")
+    HARMS.get(harm, change_rows)(path)
+    with pytest.raises(OSError, match=f"{path} is damaged"):
+        model.fit(*lazy_rows())
+    path.unlink()
+    assert_undisturbed(model.fit(*lazy_rows()))
+
+
 @pytest.mark.parametrize("purged", ["checkpoints-*/rows-*/0", "model-*/part-*"])
 def test_files_purged_from_a_workdir_are_made_again(purged, tmp_path, saves, monkeypatch):
     go_out_of_core(monkeypatch)
@@ -262,6 +281,16 @@ def test_a_checkpoint_keeps_types_and_orders(checkpoints):
     assert repr(again) == repr(result)
     assert np.isfortran(again[0][0])
     assert all(array.flags.writeable for array in again[0])
+
+
+def test_a_checkpoint_fetches_arrays_from_the_gpu(checkpoints, monkeypatch):
+    class OnDevice:
+        def get(self):
+            return np.arange(3.0)
+
+    monkeypatch.setattr(device, "gpu_holding", lambda value: isinstance(value, OnDevice))
+    checkpoints.save("result", [OnDevice()])
+    np.testing.assert_array_equal(checkpoints.load("result"), [[0, 1, 2]])
 
 
 @pytest.mark.parametrize(

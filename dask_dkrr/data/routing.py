@@ -4,6 +4,8 @@ Each block becomes one parcel, sorted by bucket. A reader takes its range of buc
 parcel, so the graph has no edge between each block and each bucket.
 """
 
+import itertools
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -39,25 +41,37 @@ class _HeldParcel:
 @record("parcel_file")
 @dataclass(frozen=True)
 class _ParcelFile:
-    """The offsets of the buckets, then the records."""
+    """Each bucket's offset and the CRC-32 of all the records before it, then the records."""
 
     file: WorkFile
     buckets: int
+    rows: int
     columns: int
 
+    @classmethod
+    def write(cls, url: str, offsets: Indices, records: Matrix) -> "_ParcelFile":
+        checksums = [0]
+        for start, stop in itertools.pairwise(offsets.tolist()):
+            checksums.append(zlib.crc32(records[start:stop].data, checksums[-1]))
+        folders.write_file(url, np.column_stack([offsets, checksums]).data, records.data)
+        return cls(WorkFile(url), len(offsets) - 1, *records.shape)
+
     def read(self, first: int, last: int) -> Matrix:
-        offsets = np.frombuffer(self._words(first, last + 1), np.int64)
-        start, stop = self.buckets + 1 + offsets[[0, -1]] * self.columns
-        return np.frombuffer(self._words(start, stop)).reshape(-1, self.columns)
+        index = np.frombuffer(self._words(2 * int(first), 2 * int(last) + 2), np.int64)
+        start, before, stop, after = index[[0, 1, -2, -1]].tolist()
+        self._require(0 <= start <= stop <= self.rows)
+        data = self._words(*(2 * self.buckets + 2 + row * self.columns for row in (start, stop)))
+        self._require(zlib.crc32(data, before) == after)
+        return np.frombuffer(data).reshape(-1, self.columns)
 
     def _words(self, start: int, stop: int) -> bytes:
-        if start == stop:
-            return b""
-        url = self.file.url
-        data = folders.read_file(url, 8 * int(start), 8 * int(stop))
-        if len(data) != 8 * (stop - start):
-            raise OSError(f"The scratch file {url} is cut short. Remove it and run again.")
+        data = folders.read_file(self.file.url, 8 * start, 8 * stop) if start < stop else b""
+        self._require(len(data) == 8 * (stop - start))
         return data
+
+    def _require(self, intact: bool) -> None:
+        if not intact:
+            raise OSError(f"The scratch file {self.file.url} is damaged. Remove it and run again.")
 
 
 @record("buckets")
@@ -110,9 +124,7 @@ def _route(block: Block, assign: Assign, n_buckets: int, folder: str | None) -> 
     records = np.column_stack([block.X, block.y, block.w, block.position]).take(order, axis=0)
     if folder is None or not block.size:
         return Buckets(counts, (_HeldParcel(offsets, records),), block.X.shape[1])
-    url = f"{folder}/{block.position.min()}"
-    folders.write_file(url, offsets.data, records.data)
-    parcel = _ParcelFile(WorkFile(url), n_buckets, records.shape[1])
+    parcel = _ParcelFile.write(f"{folder}/{block.position.min()}", offsets, records)
     return Buckets(counts, (parcel,), block.X.shape[1])
 
 
