@@ -193,7 +193,7 @@ def _alike(group: _Group, divide: Callable[[Job], list[tuple[int, ...]]]) -> lis
     sets = job.workspace.of("alike").once(partial(divide, job))
     if len(sets) == 1:
         return [group]
-    groups = []
+    groups: list[_Group] = []
     for some in sets:
         rows = job.data.rows.then(partial(Block.for_targets, targets=some))
         source = Source(rows, job.data.survey.for_targets(some))

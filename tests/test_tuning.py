@@ -145,6 +145,14 @@ def test_copies_of_rows_do_not_fool_tuning(n):
     assert copied.report_["held_out_rmse"]["random"]["y"] > 0.8 * NOISE
 
 
+def test_copies_are_held_out_together():
+    """So narrow a kernel repeats noise, and would guess a row exactly from a copy of it."""
+    rng = np.random.default_rng(0)
+    X, y = np.tile(rng.random((1000, 2)), (3, 1)), np.tile(rng.normal(size=1000), 3)
+    model = DKRR("cells", kernel="matern12", sigma=0.01).fit(X, y)
+    assert model.report_["held_out_rmse"]["random"]["y"] > 0.8
+
+
 @pytest.mark.parametrize("n", [150, 2600])
 @pytest.mark.parametrize("fill", [-9999, 1e20])
 def test_fill_values_in_a_feature_do_not_hide_the_pattern(n, fill):

@@ -23,7 +23,8 @@ class _Set(NamedTuple):
 def alike(problem: Problem, proposals: Proposals) -> list[tuple[int, ...]]:
     """Halve the targets for as long as a half is clearly likelier with settings of its own."""
     varies = np.ptp(problem.sample.y, axis=0) > 0  # a constant is fitted by any settings
-    pending, done = [_Set(np.flatnonzero(varies), proposals.candidates[0])], []
+    pending = [_Set(np.flatnonzero(varies), proposals.candidates[0])]
+    done: list[Indices] = []
     while pending:
         whole = pending.pop(0)
         room = len(pending) + len(done) + 2 <= MOST_SETS and len(whole.targets) > 1
@@ -37,7 +38,7 @@ def alike(problem: Problem, proposals: Proposals) -> list[tuple[int, ...]]:
 def _halves(problem: Problem, evidence: Sequence[Block], whole: _Set) -> list[_Set]:
     likelihood = problem.likelihood
 
-    def rows(targets: Sequence[int]) -> list[Block]:
+    def rows(targets: Indices | list[int]) -> list[Block]:
         return [block.with_targets(block.y[:, targets]) for block in evidence]
 
     # Cut across the direction in which the targets pull the settings most differently.
