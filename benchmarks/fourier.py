@@ -13,7 +13,7 @@ import zarr
 from harness import PeakMemory, refit, run, timed, verdict
 
 from dask_dkrr import DKRR
-from dask_dkrr.methods.fourier import transform_tolerance
+from dask_dkrr.methods.fourier.method import transform_tolerance
 
 CHUNK = 500_000
 NOISE = 0.3

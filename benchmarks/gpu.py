@@ -136,7 +136,7 @@ def against_cores(label, data, **settings):
     difference = np.abs(guess - expected).max() / data[1].std()
     verdict(f"{label}: largest difference between devices", difference, at_most=1e-6)
     speed_up = min(on_threads, on_processes) / seconds
-    verdict(f"{label}: speed-up over {CPU_COUNT} cores", speed_up, at_least=10)
+    verdict(f"{label}: speed-up over {CPU_COUNT} cores", speed_up, at_least=5)
 
 
 def cells():

@@ -17,9 +17,9 @@ from sklearn.metrics.pairwise import rbf_kernel
 from threadpoolctl import threadpool_limits
 
 from dask_dkrr import DKRR, cli, load
-from dask_dkrr.numerics.arrays import Block
-from dask_dkrr.numerics.kernels import RadialKernel
-from dask_dkrr.numerics.ridge import solve_groups
+from dask_dkrr.core.arrays import Block
+from dask_dkrr.kernels.radial import RadialKernel
+from dask_dkrr.solvers.ridge import solve_groups
 
 PRECISIONS = (np.float64, np.float32)
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from .building_blocks import average, local_fits, shuffle_to_zarr
     from .estimator import DKRR, load
     from .execution.clusters import connect
-    from .methods.average import SmallPartitionsWarning
+    from .methods.average.method import SmallPartitionsWarning
     from .storage.resuming import resumable
 
 # Imported on first use, so that `dkrr --help` and worker start-up do not pay for them.
@@ -29,15 +29,15 @@ _HOMES = {
     "average": "building_blocks",
     "local_fits": "building_blocks",
     "shuffle_to_zarr": "building_blocks",
-    "SmallPartitionsWarning": "methods.average",
+    "SmallPartitionsWarning": "methods.average.method",
     "connect": "execution.clusters",
     "resumable": "storage.resuming",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name == "theory":
-        return importlib.import_module(".theory", __name__)
+    if name in ("kernels", "theory"):
+        return importlib.import_module(f".{name}", __name__)
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)

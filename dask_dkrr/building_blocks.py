@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from dask.delayed import Delayed
 
+from .core.arrays import Block
 from .data.inputs import NO_USABLE_ROW, open_table, refuse_leak
 from .data.rows import Rows
 from .data.schema import Features, Targets
@@ -15,15 +16,14 @@ from .data.survey import Survey, survey
 from .execution import blas
 from .execution.resources import Resources
 from .execution.tasks import task, tree_reduce
-from .methods import average as average_method
-from .methods.local import Average, LocalSolver, combine
-from .numerics.arrays import Block
-from .numerics.basis import Basis
-from .numerics.kernels import CallableKernel, RadialKernel
+from .kernels.base import Kernel
+from .methods.average.local import Average, LocalSolver, combine
+from .methods.average.method import AVERAGE
 from .planning import measure
 from .predictor import Component, Predictor
 from .regressor import Regressor
-from .selection.request import Request
+from .request import Request
+from .solvers.basis import Basis
 from .storage.folders import PathLike
 from .storage.parts import loaded
 
@@ -56,7 +56,7 @@ def shuffle_to_zarr(
 def local_fits(
     X: Any,
     y: Any,
-    kernel: str | Callable[..., Any] = "gaussian",
+    kernel: str | Kernel | Callable[..., Any] = "gaussian",
     sigma: Any = None,
     lam: float | None = None,
     *,
@@ -73,22 +73,19 @@ def local_fits(
     given = {"kernel": kernel, "sigma": sigma, "lam": lam, "n_basis": n_basis}
     given = {name: value for name, value in given.items() if value is not None}
     request = _request(**given, p=p, partitions="chunks", random_state=random_state)
-    if not (request.kernel and request.lam and (callable(kernel) or request.sigma is not None)):
+    if not (request.lam and request.is_complete):
         raise ValueError("local_fits does not tune. Give kernel, sigma and lam, or use DKRR.")
     table, _ = open_table(X, y, sample_weight)
     refuse_leak(X, y)
     features, targets, resources = Features.of(table), Targets.of(table, y), Resources.detect()
-    sizes = measure(table, features, None)
-    cost = average_method.cost(sizes, request.design, resources.memory_per_task)
+    sizes = measure(request, table, features, None)
+    cost = AVERAGE.cost(sizes, request.design, resources.memory_per_task)
     remedy = "Give X smaller chunks, for example with shuffle_to_zarr"
     # The caller computes these tasks, so there is no holding back threads to make room.
     replace(cost, remedy=remedy).fitted_into(replace(resources, remote=True))
-    design = request.design
-    if callable(kernel):
-        solver: Any = LocalSolver(CallableKernel(kernel), request.lam, design.p)
-    else:
-        widths = features.widths(request.sigma)
-        solver = LocalSolver(RadialKernel(kernel, widths), request.lam, design.p)
+    design, resolved = request.design, request.given_kernel(features)
+    assert resolved is not None
+    solver: Any = LocalSolver(resolved, request.lam, design.p)
     rows = Rows.in_chunks(table, features, table.caller_chunks())
     if design.n_basis:
         solver = task(_on_landmarks, solver, survey(rows, design.n_basis, design.seed))

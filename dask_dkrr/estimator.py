@@ -23,7 +23,8 @@ class DKRR(Regressor, RegressorMixin, BaseEstimator):
             ``"nystrom"``, the best fit on shared landmarks; ``"cells"``, blended local exact fits;
             or ``"fourier"``, a Fourier series, for up to three features.
         kernel: With ``r = ‖(x - u) / sigma‖``, ``"gaussian"`` is ``exp(-r²)``; ``"matern12"``,
-            ``"matern32"`` and ``"matern52"`` are as in scikit-learn. Or any Mercer kernel, as a
+            ``"matern32"`` and ``"matern52"`` are as in scikit-learn. Or a kernel from
+            ``dask_dkrr.kernels``, such as a sum. Or any Mercer kernel, as a
             callable ``(A, B) -> matrix`` on the rows as given.
         sigma: The width in the features' own units: a number, one per feature, or a dict by name.
             It is in km on the sphere, and a duration such as ``"10 days"`` for dates.
@@ -31,6 +32,7 @@ class DKRR(Regressor, RegressorMixin, BaseEstimator):
             once that exceeds 2.
         lam: The weight of the penalty.
         p: The exponent of the penalty.
+        loss: ``"squared"``, or a ``dask_dkrr.observations.Loss`` of your own.
         partitions: The number of random partitions, or ``"chunks"`` for the input's own chunks.
         n_basis: The number of shared landmarks.
         fit_intercept: Whether to subtract the target's mean first.

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from . import planning
+from .core.arrays import Block, Vector
+from .core.record import record
 from .data.crowds import covered
 from .data.placeholders import refuse_placeholders
 from .data.scans import Scan
@@ -18,17 +20,17 @@ from .data.survey import Survey, survey
 from .data.table import Table
 from .execution import blas
 from .execution.resources import Resources
+from .kernels.base import unwarped
+from .kernels.named import CallableKernel
+from .kernels.radial import RadialKernel
 from .methods import METHODS
 from .methods.interface import Fit, Job, Source
-from .numerics.arrays import Block, Vector
-from .numerics.kernels import CallableKernel, RadialKernel
-from .numerics.record import record
-from .numerics.taper import Tapered
 from .predictor import Component, Predictor
-from .selection.choice import Choice, choose, like_targets, sample_rows
-from .selection.request import Request
-from .selection.trials import HeldOut
+from .request import Request
+from .solving import solve
 from .storage.workspace import Workspace
+from .tuning.choice import Choice, choose, like_targets, sample_rows
+from .tuning.validate.trials import HeldOut
 
 FEWEST_CHECKPOINTS = 16  # in a pass, so that a failure loses little of it
 KERNEL_PROBES = 32
@@ -71,9 +73,7 @@ def fit(
 ) -> Fitted:
     started = time.perf_counter()
     design, resources = request.design, Resources.detect(request.design.memory)
-    sizes = planning.measure(table, features, unlabeled)
-    if request.sigma is not None:
-        features.metric(request.sigma)
+    sizes = planning.measure(request, table, features, unlabeled)
     costs = planning.feasible(request, sizes, resources)
     methods = list(costs)
     sample_size = max(METHODS[name].sample_rows(sizes, design) for name in methods)
@@ -86,27 +86,27 @@ def fit(
         tables = [(table, sample_size), *([(unlabeled, 0)] if unlabeled else [])]
         scans, resources = _scan(request, tables, features, targets, workspace, resources)
         data, *extra = (Source(scan.rows, scan.survey) for scan in scans)
-        whole = Job(data, sizes, design, workspace.of([s.chunks for s in scans]), resources, *extra)
+        whole = Job(data, sizes, design, workspace, resources, *extra)
         groups = [
             each
             for group in _groups(whole, sample_size, request.fit_intercept)
             for each in _alike(group, partial(like_targets, request, methods, features))
         ]
         groups.sort(key=lambda group: -group.telling_rows)
-        tune = partial(choose, request, methods, features)
-        choices = [g.job.workspace.of("choice", methods).once(partial(tune, g.job)) for g in groups]
-        fits = [_fit(group.job, choice) for group, choice in zip(groups, choices, strict=True)]
+        choices = [workspace.once(choose, request, methods, features, g.job) for g in groups]
+        solved = [solve(g.job, c, request.loss) for g, c in zip(groups, choices, strict=True)]
+    fits, noises = zip(*solved, strict=True)
 
     for warning in {str(w): w for fit in fits for w in fit.warnings}.values():
         warnings.warn(warning, stacklevel=3)
     components = tuple(
-        Component(group.targets, group.intercept, fit.model, fit.amplitude)
-        for group, fit in zip(groups, fits, strict=True)
+        Component(group.targets, group.intercept, fit.model, noise)
+        for group, (fit, noise) in zip(groups, solved, strict=True)
     )
     predictor = Predictor.of(features, targets, components, request.clip, data.survey)
     noise = np.empty(len(targets.names))
-    for group, fit in zip(groups, fits, strict=True):
-        noise[list(group.targets)] = np.sqrt(fit.noise)
+    for group, own in zip(groups, noises, strict=True):
+        noise[list(group.targets)] = np.sqrt(own.mean_square)
     report, choice = _report(table, features, targets, data.survey, fits), choices[0]
     report["passes"] += sum(g.passes + c.passes for g, c in zip(groups, choices, strict=True))
     report |= choice.notes | _tuning_report(request, features, targets, groups, choices)
@@ -129,11 +129,12 @@ def fit(
 
 def _kernel_and_sigma(request: Request, features: Features, choice: Choice) -> tuple[Any, Any]:
     """As the user gave them, or else in a form that could be given."""
-    if not isinstance(choice.kernel, RadialKernel):
+    if not isinstance(request.kernel, str | None):
         return request.kernel, "auto"
-    if request.sigma is not None:
-        return choice.kernel.name, request.sigma
-    return choice.kernel.name, features.sigma(choice.kernel.widths, choice.taper)
+    kernel, warps = unwarped(choice.kernel)
+    assert isinstance(kernel, RadialKernel)
+    tuned = request.sigma is None
+    return kernel.name, features.sigma(kernel.widths, *warps) if tuned else request.sigma
 
 
 def _scan(
@@ -152,27 +153,24 @@ def _scan(
     for number, (table, size) in enumerate(tables):
         whole_chunks = not number and (design.partitions == "chunks" or table.shuffled)
         sampling = size, design.seed
-        scans.append(
-            Scan.of(table, features, whole_chunks, sampling, workspace.of(number), resources)
-        )
+        scans.append(Scan.of(table, features, whole_chunks, sampling, workspace, resources))
     _check_targets(scans[0].survey, targets)
 
-    identity = [replace(request, workdir=None), features, [size for _, size in tables]]
+    identity = [request, features, [size for _, size in tables]]
     kernel = request.kernel if callable(request.kernel) else None
     if kernel and workspace.durable:  # it may call code in other modules, which has changed
         rows = scans[0].survey.sample.X[:KERNEL_PROBES]
         identity.append(CallableKernel(kernel).matrix(rows, rows, np.float32))
     workspace.resume(*identity, *(scan.identity for scan in scans), kernel=kernel)
-    first_grain = workspace.of("grain").once(lambda: resources.grain)
+    first_grain = workspace.first("grain", resources.grain)
     resources = replace(resources, planned_slots=first_grain)
-    resumed = (scan.resumed(features, workspace.of(n), resources) for n, scan in enumerate(scans))
-    return list(resumed), resources
+    return [scan.resumed(features, workspace, resources) for scan in scans], resources
 
 
 def _groups(job: Job, sample_size: int, fit_intercept: bool) -> list[_Group]:
     sets, groups = job.data.survey.target_groups(), []
     for targets in sets:
-        source, workspace = job.data, job.workspace.of(targets)
+        source, workspace = job.data, job.workspace
         if len(sets) > 1:
             rows = source.rows.then(partial(Block.for_targets, targets=targets))
             work = survey(rows, sample_size, job.design.seed)
@@ -182,7 +180,7 @@ def _groups(job: Job, sample_size: int, fit_intercept: bool) -> list[_Group]:
         source = Source(source.rows, found)
         intercept = found.moments.mean if fit_intercept else np.zeros(len(targets))
         source = _centred(source) if fit_intercept else source
-        own = replace(job, data=source, workspace=workspace)
+        own = replace(job, data=source)
         groups.append(_Group(targets, intercept, own, passes))
     return groups
 
@@ -190,34 +188,17 @@ def _groups(job: Job, sample_size: int, fit_intercept: bool) -> list[_Group]:
 def _alike(group: _Group, divide: Callable[[Job], list[tuple[int, ...]]]) -> list[_Group]:
     """The group, cut into those targets that can also share their settings."""
     job = group.job
-    sets = job.workspace.of("alike").once(partial(divide, job))
+    sets = job.workspace.once(divide, job)
     if len(sets) == 1:
         return [group]
     groups: list[_Group] = []
     for some in sets:
         rows = job.data.rows.then(partial(Block.for_targets, targets=some))
         source = Source(rows, job.data.survey.for_targets(some))
-        own = replace(job, data=source, workspace=job.workspace.of(some))
+        own = replace(job, data=source)
         targets, passes = tuple(group.targets[t] for t in some), group.passes * (not groups)
         groups.append(_Group(targets, group.intercept[list(some)], own, passes))
     return groups
-
-
-def _fit(job: Job, choice: Choice) -> Fit:
-    fit = choice.fit
-    if fit is None:
-        job = job.tapered(choice.taper)
-        job = replace(job, workspace=job.workspace.of(choice.method, choice.kernel, choice.lam))
-        fit = job.workspace.once(
-            partial(METHODS[choice.method].fit, job, choice.kernel, choice.lam)
-        )
-    if choice.taper:
-        fit = replace(fit, model=Tapered(choice.taper, fit.model))
-    if choice.calibration:
-        return replace(
-            fit, amplitude=choice.calibration[0] / fit.model.noise, noise=choice.calibration[1]
-        )
-    return fit
 
 
 def _check_targets(found: Survey, targets: Targets) -> None:

@@ -15,7 +15,7 @@ from .data.table import Table, names_of
 from .execution.resources import IDLE_PROCESS_BYTES, Resources
 from .methods import METHODS
 from .methods.interface import Cost, Sizes
-from .selection.request import Request
+from .request import Request
 from .storage.workspace import Workspace
 
 FOOTPRINT_BYTES = 2**MAP_BITS // 8  # a model's record of where its data were, at most
@@ -86,13 +86,13 @@ class Plan(Mapping[str, MethodPlan]):
         return views.plan_html(self)
 
 
-def measure(table: Table, features: Features, unlabeled: Table | None) -> Sizes:
+def measure(request: Request, table: Table, features: Features, unlabeled: Table | None) -> Sizes:
     if table.size == 0:
         raise ValueError("X has 0 sample(s), so there is no usable row. Give at least one.")
-    chunks = table.caller_chunks()
+    chunks, kernel = table.caller_chunks(), request.given_kernel(features)
     return Sizes(
         table.size,
-        len(features.owners),
+        max(len(features.owners), len(kernel.form.factors) if kernel and kernel.fused else 0),
         len(names_of(table.targets)),
         chunks=math.prod(map(len, chunks)),
         largest_chunk=math.prod(map(max, chunks)),
@@ -125,7 +125,10 @@ def feasible(request: Request, sizes: Sizes, resources: Resources) -> dict[str, 
 
 def plan(request: Request, table: Table, features: Features, unlabeled: Table | None) -> Plan:
     resources = Resources.detect(request.design.memory)
-    sizes, workspace = measure(table, features, unlabeled), Workspace(None, resources.memory)
+    sizes, workspace = (
+        measure(request, table, features, unlabeled),
+        Workspace(None, resources.memory),
+    )
     block = math.prod(map(max, block_chunks(table, resources)))
     # A chunk is read whole, however it is cut up afterwards.
     chunk = sizes.largest_chunk if any(table.native_chunks()) else 0
@@ -134,7 +137,7 @@ def plan(request: Request, table: Table, features: Features, unlabeled: Table | 
     undecided = {
         "method": len(request.methods) > 1,
         "kernel": request.kernel is None,
-        "sigma": request.sigma is None and not callable(request.kernel),
+        "sigma": not request.has_widths,
         "lam": request.lam is None,
     }
 

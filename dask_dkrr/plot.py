@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr
 
-from .numerics.arrays import Vector
+from .core.arrays import Vector
 
 MOST_FEATURES = 15
 MOST_POINTS = 5000

@@ -7,6 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from .core.arrays import Block, Matrix, Vector
+from .core.moments import Moments
+from .core.record import record
 from .data.footprint import MOST_AXES, Footprint
 from .data.inputs import open_table
 from .data.outputs import RowFunction, apply_to
@@ -16,10 +19,9 @@ from .data.survey import Survey
 from .data.table import names_of
 from .execution.resources import Resources
 from .execution.tasks import shared, tree_reduce
-from .numerics import device
-from .numerics.arrays import Block, Matrix, Vector
-from .numerics.moments import Moments
-from .numerics.record import record
+from .linalg import backends
+from .observations.noise import Noise
+from .solvers.model import Model
 from .storage.folders import PathLike
 from .storage.parts import RecentParts
 
@@ -33,8 +35,8 @@ class Component:
 
     targets: tuple[int, ...]
     intercept: Vector
-    model: Any  # a Model; the building blocks' have no variance
-    amplitude: Vector | None = None
+    model: Model
+    noise: Noise | None = None  # the building blocks' models have no variance
     footprint: Footprint | None = None
 
 
@@ -68,7 +70,7 @@ class Predictor:
         workdir: PathLike | None = None,
     ) -> Any:
         """Predictions as the same kind of array as ``X``; NaN where masked or far from data."""
-        if return_std and any(component.amplitude is None for component in self.components):
+        if return_std and any(component.noise is None for component in self.components):
             raise ValueError("The building blocks give no standard deviation. Use DKRR for one.")
         results = apply_to(self._function(bool(return_std), max_distance), X, where, workdir)
         return tuple(results) if return_std else results[0]
@@ -135,9 +137,9 @@ class Predictor:
         unseen = next(self.features.unseen(X), None)
         if unseen is None:
             mean = component.model.predict(X) + component.intercept
-            if not with_std or component.amplitude is None:
+            if not with_std or component.noise is None:
                 return mean, np.zeros(mean.shape)
-            return mean, component.model.variance(X)[:, None] * component.amplitude
+            return mean, component.noise.variance(component.model.variance(X))
         rows, columns, points = unseen
         mean, variance = np.zeros((2, len(X), len(component.targets)))
         if not rows.all():
@@ -145,19 +147,18 @@ class Predictor:
         guessed = X[rows]
         for count, point in enumerate(points, 1):  # Welford's running mean and variance
             guessed[:, columns] = point
-            value, spread = self._moments(component, guessed, with_std)
+            value, own = self._moments(component, guessed, with_std)
             step = value - mean[rows]
             mean[rows] += step / count
-            variance[rows] += (spread + step**2 * (1 - 1 / count)) / len(points)
+            variance[rows] += (own + step**2 * (1 - 1 / count)) / len(points)
         return mean, variance
 
     def _function(self, with_std: bool = False, max_distance: Any = None) -> RowFunction:
         reaches = [_reach(component.footprint, max_distance) for component in self.components]
-        evaluate = device.bound(partial(self._evaluate, with_std=with_std, reaches=reaches))
+        evaluate = backends.bound(partial(self._evaluate, with_std=with_std, reaches=reaches))
         results = (self.targets, self.targets.deviations()) if with_std else (self.targets,)
         entries = sum(component.model.entries_per_prediction for component in self.components)
-        model = self.components[0].model
-        districts = model.districts(with_std) if hasattr(model, "districts") else None
+        districts = self.components[0].model.districts(with_std)
         return RowFunction(evaluate, self.features, results, entries, districts)
 
 

@@ -18,7 +18,9 @@ from .data.table import Table
 from .data.tabular import Count
 from .execution.devices import running_on
 from .execution.schedulers import safe_after_fork
-from .selection.request import Request
+from .kernels import Kernel
+from .observations import Loss
+from .request import Request
 from .storage.folders import PathLike
 from .storage.kernel_marks import KernelMark
 from .storage.models import load_model, save_model
@@ -37,10 +39,11 @@ class Regressor:
         self,
         method: str = "auto",
         *,
-        kernel: str | Callable[..., Any] = "auto",
+        kernel: str | Kernel | Callable[..., Any] = "auto",
         sigma: Any = "auto",
         lam: float | str = "auto",
         p: float = 2.0,
+        loss: str | Loss = "auto",
         partitions: int | str = "auto",
         n_basis: int | str = "auto",
         fit_intercept: bool = True,
@@ -58,6 +61,7 @@ class Regressor:
         self.sigma = sigma
         self.lam = lam
         self.p = p
+        self.loss = loss
         self.partitions = partitions
         self.n_basis = n_basis
         self.fit_intercept = fit_intercept
@@ -116,6 +120,8 @@ class Regressor:
         fitted, params = self._result, self._settings() | _NOT_STORED
         if isinstance(self.random_state, np.random.RandomState):
             params["random_state"] = self._seed
+        if isinstance(self.loss, Loss):  # predictions need none, and a refit will ask for it
+            params["loss"] = type(self.loss).__name__
         saved: dict[str, Any] = {"params": params, "fitted": fitted}
         if callable(fitted.kernel):
             row = np.zeros((1, len(fitted.predictor.features.coordinate_names)))

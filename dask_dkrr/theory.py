@@ -14,11 +14,14 @@ from typing import Any
 import dask
 import numpy as np
 
-from .numerics.arrays import Matrix
-from .numerics.capacity import ROWS_PER_DIMENSION, require_mercer
-from .numerics.kernels import FORMULAS, CallableKernel, Kernel, RadialKernel
-from .numerics.spectrum import rounding_level
-from .numerics.taper import split_tails
+from .core.arrays import Matrix
+from .kernels.base import Kernel
+from .kernels.formulas import FORMULAS
+from .kernels.named import CallableKernel
+from .kernels.radial import RadialKernel
+from .kernels.warps import split_tails
+from .linalg.spectrum import rounding_level
+from .solvers.capacity import ROWS_PER_DIMENSION, require_mercer
 
 __all__ = ["Capacity", "PenaltySchedule", "Schedule", "capacity", "penalty_schedule", "schedule"]
 
@@ -189,8 +192,8 @@ def capacity(
         names = list(getattr(X, "columns", (f"x{k}" for k in range(sample.shape[1]))))
         if set(sigma) != set(names):
             raise ValueError(f"sigma names {list(sigma)}, but the columns of X are {names}.")
-        widths, taper = split_tails(sigma, {name: k for k, name in enumerate(names)})
-        sigma, sample = [widths[name] for name in names], taper(sample) if taper else sample
+        widths, tails = split_tails(sigma, {name: k for k, name in enumerate(names)})
+        sigma, sample = [widths[name] for name in names], tails(sample) if tails else sample
     function, n = _kernel(kernel, sigma, sample.shape[1]), len(sample)
     require_mercer(function, sample)
     values, vectors = np.linalg.eigh(function.matrix(sample, sample) / n)
@@ -220,9 +223,9 @@ def _sample(X: Any, size: int, seed: int) -> Matrix:
 
 
 def _kernel(kernel: Any, sigma: Any, dim: int) -> Kernel:
-    if callable(kernel) and sigma is None:
-        return CallableKernel(kernel)
-    if kernel not in FORMULAS:
+    if sigma is None and (callable(kernel) or isinstance(kernel, Kernel)):
+        return CallableKernel(getattr(kernel, "evaluate", kernel))
+    if kernel not in list(FORMULAS):
         raise ValueError(
             f"kernel={kernel!r} is not valid. Give one of {', '.join(map(repr, FORMULAS))} with "
             "a sigma, or a callable without one."

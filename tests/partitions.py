@@ -3,7 +3,7 @@
 import dask.array as da
 import numpy as np
 
-from dask_dkrr.numerics.hashing import Purpose, position_keys, salt
+from dask_dkrr.core.hashing import Purpose, position_keys, salt
 
 
 def problem(rows, features=3, targets=1, seed=0):

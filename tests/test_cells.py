@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 
 from dask_dkrr import DKRR, load
-from dask_dkrr.methods import cells
-from dask_dkrr.numerics import patchwork
-from dask_dkrr.numerics.centres import CellShape, cut_into_cells
+from dask_dkrr.methods.cells import method as cells
+from dask_dkrr.solvers import patchwork
+from dask_dkrr.solvers.cutting import CellShape, cut_into_cells
 from dask_dkrr.storage.parts import Stored
 
 

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from dask_dkrr import DKRR
 from dask_dkrr.cli import main
 from dask_dkrr.execution.tasks import task
-from dask_dkrr.numerics import device
+from dask_dkrr.linalg import backends
 
 X, y = np.linspace(0, 1, 20)[:, None], np.linspace(0, 1, 20)
 SETTINGS = {"method": "average", "kernel": "gaussian", "sigma": 0.5, "lam": 1e-4}
@@ -22,7 +22,7 @@ def obstacle():
 
 @pytest.fixture
 def no_gpu(monkeypatch):
-    monkeypatch.setattr(device, "obstacle", obstacle)
+    monkeypatch.setattr(backends, "obstacle", obstacle)
 
 
 def test_a_missing_gpu_is_refused_before_data_is_read(no_gpu, no_compute):
@@ -33,13 +33,13 @@ def test_a_missing_gpu_is_refused_before_data_is_read(no_gpu, no_compute):
 def test_a_missing_gpu_is_refused_at_prediction(no_gpu):
     model = DKRR(**SETTINGS).fit(X, y).set_params(device="cuda")
     for call in (lambda: model.predict(X), lambda: model.score(X, y)):
-        with pytest.raises(device.NoGpuError):
+        with pytest.raises(backends.NoGpuError):
             call()
 
 
 def test_a_worker_without_a_gpu_is_named(client, monkeypatch):
-    monkeypatch.setattr(device, "obstacle", lambda: "CUDA finds none")
-    with pytest.raises(device.NoGpuError, match=r"the worker tcp://127\.0\.0\.1"):
+    monkeypatch.setattr(backends, "obstacle", lambda: "CUDA finds none")
+    with pytest.raises(backends.NoGpuError, match=r"the worker tcp://127\.0\.0\.1"):
         DKRR(device="cuda").fit(X, y)
 
 
@@ -50,19 +50,14 @@ def test_an_unknown_device_is_refused(call, name):
         getattr(DKRR(device=name), call)(X, y)
 
 
-def test_a_callable_kernel_conflicts_with_the_gpu():
-    with pytest.raises(ValueError, match="device='cuda' conflicts with a callable kernel"):
-        DKRR(kernel=lambda A, B: A @ B.T, device="cuda").plan(X, y)
-
-
 def test_a_task_keeps_the_device_that_it_was_built_on(client):
     def chosen():
-        from dask_dkrr.numerics import device
+        from dask_dkrr.linalg import backends
 
-        return device._chosen.get()
+        return backends._chosen.get()
 
-    with device.using("cuda"):
-        built, bound = task(chosen), device.bound(chosen)
+    with backends.using("cuda"):
+        built, bound = task(chosen), backends.bound(chosen)
     assert (built.compute(), task(chosen).compute()) == ("cuda", "cpu")
     with ThreadPoolExecutor(1) as pool:
         assert (pool.submit(bound).result(), pool.submit(chosen).result()) == ("cuda", "cpu")

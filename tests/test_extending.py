@@ -7,11 +7,12 @@ import oracle
 import pytest
 
 from dask_dkrr import DKRR, load
+from dask_dkrr.kernels.expansion import Expansion
+from dask_dkrr.kernels.formulas import FORMULAS, Formula
 from dask_dkrr.methods import METHODS
 from dask_dkrr.methods.interface import Cost, Fit
-from dask_dkrr.numerics import ridge
-from dask_dkrr.numerics.kernels import FORMULAS, Expansion, Formula
-from dask_dkrr.numerics.spread import SampledSpread, likeliest_amplitude
+from dask_dkrr.solvers import ridge
+from dask_dkrr.solvers.variance import SampledVariance, likeliest_amplitude
 
 X, QUERIES = np.random.default_rng(0).random((2, 300, 2))
 Y = np.sin(5 * X).sum(axis=1) + np.random.default_rng(1).normal(0, 0.05, len(X))
@@ -41,7 +42,7 @@ def fit(job, kernel, lam):
     rows = job.data.survey.sample.take(slice(ROWS))
     coefficients = ridge.solve(kernel, rows.X, rows.y, lam * rows.w.sum() / rows.w)
     noise = rows.size * lam
-    model = SampledSpread.of(Expansion(kernel, rows.X, coefficients), kernel, rows, lam, noise)
+    model = SampledVariance.of(Expansion(kernel, rows.X, coefficients), kernel, rows, lam, noise)
     amplitude = likeliest_amplitude(kernel, rows, noise)
     return Fit(model, amplitude, amplitude * noise, passes=0)
 

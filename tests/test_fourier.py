@@ -7,11 +7,11 @@ import oracle
 import pytest
 
 from dask_dkrr import DKRR, load
-from dask_dkrr.methods import fourier
-from dask_dkrr.numerics.arrays import Block
-from dask_dkrr.numerics.frequencies import MATERN_WRAP, Modes, reach, unpack
-from dask_dkrr.numerics.kernels import FORMULAS
-from dask_dkrr.numerics.lattice import Lattice
+from dask_dkrr.core.arrays import Block
+from dask_dkrr.kernels.formulas import FORMULAS
+from dask_dkrr.methods.fourier import method as fourier
+from dask_dkrr.methods.fourier.frequencies import MATERN_WRAP, Modes, reach, unpack
+from dask_dkrr.methods.fourier.lattice import Lattice
 
 
 def problem(d, n=1200):

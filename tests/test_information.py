@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from dask_dkrr import DKRR
-from dask_dkrr.selection import choice
+from dask_dkrr.tuning import choice
 
 
 def rms(values, axis=None):

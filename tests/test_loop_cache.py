@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-IMPORT = "from dask_dkrr.numerics.compiler import compiled\n"
+IMPORT = "from dask_dkrr.core.compiler import compiled\n"
 FILES = {
     "__init__.py": "",
     "constants.py": "STEP = 1\n",

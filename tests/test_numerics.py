@@ -10,17 +10,20 @@ from contextlib import nullcontext
 import numpy as np
 import oracle
 import pytest
+from dask_dkrr.solvers.likelihood import evidence
 from numpy.testing import assert_allclose
 from partitions import problem
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from dask_dkrr import DKRR
-from dask_dkrr.numerics import compiler, lapack, loops, ridge
-from dask_dkrr.numerics.arrays import Block
-from dask_dkrr.numerics.centres import CellShape
-from dask_dkrr.numerics.kernels import RadialKernel
-from dask_dkrr.numerics.likelihood import evidence
-from dask_dkrr.numerics.patchwork import Patchwork
+from dask_dkrr.core import compiler
+from dask_dkrr.core.arrays import Block
+from dask_dkrr.kernels.radial import RadialKernel
+from dask_dkrr.linalg import lapack
+from dask_dkrr.linalg.simd import loops
+from dask_dkrr.solvers import ridge
+from dask_dkrr.solvers.cutting import CellShape
+from dask_dkrr.solvers.patchwork import Patchwork
 
 
 @pytest.mark.parametrize("name", oracle.KERNELS)

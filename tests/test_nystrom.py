@@ -7,14 +7,15 @@ import oracle
 import pytest
 
 from dask_dkrr import DKRR, load
+from dask_dkrr.core.arrays import Block
 from dask_dkrr.execution.resources import Resources
-from dask_dkrr.methods import nystrom, preconditioning
-from dask_dkrr.numerics.arrays import Block
-from dask_dkrr.numerics.cg import conjugate_gradients
-from dask_dkrr.numerics.kernels import RadialKernel
-from dask_dkrr.numerics.ridge import rough_factor, solve_factored
-from dask_dkrr.numerics.spread import SampledSpread
-from dask_dkrr.numerics.thinning import thinned
+from dask_dkrr.kernels.radial import RadialKernel
+from dask_dkrr.linalg.cg import conjugate_gradients
+from dask_dkrr.methods.nystrom import method as nystrom
+from dask_dkrr.methods.nystrom import preconditioning
+from dask_dkrr.methods.nystrom.thinning import thinned
+from dask_dkrr.solvers.ridge import rough_factor, solve_factored
+from dask_dkrr.solvers.variance import SampledVariance
 
 
 def problem(n, d=4, targets=()):
@@ -132,7 +133,9 @@ def test_too_many_landmarks_for_memory_are_refused(no_compute):
 @pytest.mark.parametrize("ridge", [1e-9, 4e-5, 1e-2])
 def test_the_variance_that_calibrates_is_close_to_the_dense_one(kernel, ridge):
     X, _, queries, _ = problem(1500)
-    spread = SampledSpread(None, RadialKernel(kernel, np.full(4, 2.0)), X, np.full(1500, ridge), 0)
+    spread = SampledVariance(
+        None, RadialKernel(kernel, np.full(4, 2.0)), X, np.full(1500, ridge), 0
+    )
     gram, cross = (oracle.kernel_matrix(X, A, kernel, 2.0) for A in (X, queries))
     expected = 1 - np.sum(cross * np.linalg.solve(gram + ridge * np.eye(1500), cross), axis=0)
     noise = 4 * ridge
@@ -171,7 +174,7 @@ def test_thinned_rows_stand_for_all(copies):
     X, w = rng.standard_t(5, (20_000, 2)), rng.lognormal(size=20_000)
     X[rng.permutation(len(X))[:copies]] = 0.5
     rows = Block(X, X, w, np.arange(len(X)))
-    guide = SampledSpread.of(
+    guide = SampledVariance.of(
         None, RadialKernel("gaussian", np.ones(2)), rows.take(slice(50)), 1e-8, 0
     )
     some = thinned(rows, 4000, guide)

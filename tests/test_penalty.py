@@ -10,7 +10,7 @@ from partitions import averaged, problem, random_partitions
 from scipy.optimize import minimize
 
 from dask_dkrr import DKRR
-from dask_dkrr.numerics.penalty import solve_penalised
+from dask_dkrr.solvers.penalty import solve_penalised
 
 KERNEL = {"kernel": "matern32", "sigma": 0.7}
 

@@ -30,10 +30,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dask_dkrr import DKRR, fitting
-from dask_dkrr.methods import cells
-from dask_dkrr.numerics import device
-from dask_dkrr.numerics.arrays import Block
-from dask_dkrr.numerics.seals import Seal
+from dask_dkrr.core.arrays import Block
+from dask_dkrr.core.checksums import Checksum
+from dask_dkrr.linalg import backends
+from dask_dkrr.methods.cells import method as cells
 from dask_dkrr.storage import folders, workspace
 from dask_dkrr.storage.checkpoints import PROBE, Checkpoints
 from dask_dkrr.storage.fingerprints import fingerprint
@@ -205,8 +205,8 @@ def test_a_function_is_known_by_its_code_and_globals():
 def test_the_digest_does_not_depend_on_blocks(cut):
     X, y = (part[:100] for part in rows())
     block = Block(X, y[:, None], np.ones(100), np.arange(100))
-    digests = [Seal.of(block.take(run), True).digest for run in (slice(cut), slice(cut, 100))]
-    assert sum(digests) % 2**64 == Seal.of(block, True).digest
+    digests = [Checksum.of(block.take(run), True).digest for run in (slice(cut), slice(cut, 100))]
+    assert sum(digests) % 2**64 == Checksum.of(block, True).digest
 
 
 HARMS = {
@@ -288,7 +288,7 @@ def test_a_checkpoint_fetches_arrays_from_the_gpu(checkpoints, monkeypatch):
         def get(self):
             return np.arange(3.0)
 
-    monkeypatch.setattr(device, "gpu_holding", lambda value: isinstance(value, OnDevice))
+    monkeypatch.setattr(backends, "gpu_holding", lambda value: isinstance(value, OnDevice))
     checkpoints.save("result", [OnDevice()])
     np.testing.assert_array_equal(checkpoints.load("result"), [[0, 1, 2]])
 

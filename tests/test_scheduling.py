@@ -18,7 +18,8 @@ from dask_dkrr.data import bundles, outputs
 from dask_dkrr.data.inputs import open_table
 from dask_dkrr.execution.resources import Resources
 from dask_dkrr.execution.tasks import shared, task
-from dask_dkrr.methods import average, cells
+from dask_dkrr.methods.average import method as average
+from dask_dkrr.methods.cells import method as cells
 from dask_dkrr.predictor import Predictor
 from dask_dkrr.storage import workspace
 from dask_dkrr.storage.parts import Stored

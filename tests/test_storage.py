@@ -17,7 +17,7 @@ import pytest
 import zarr
 
 from dask_dkrr import DKRR, load
-from dask_dkrr.numerics.record import record
+from dask_dkrr.core.record import record
 from dask_dkrr.storage import codec, folders, workspace
 from dask_dkrr.storage.models import load_model, save_model
 from dask_dkrr.storage.parts import DamagedModelError, Stored, checksum, write_part

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from dask_dkrr import DKRR
+from dask_dkrr.core.hashing import Purpose, position_keys, salt
 from dask_dkrr.data import rows
 from dask_dkrr.data.inputs import open_table
 from dask_dkrr.data.scans import Scan
 from dask_dkrr.data.schema import Features
 from dask_dkrr.execution.resources import Resources
-from dask_dkrr.numerics.hashing import Purpose, position_keys, salt
 from dask_dkrr.storage.workspace import Workspace
 
 N = 100_000

@@ -9,9 +9,9 @@ import zarr
 from partitions import problem
 
 from dask_dkrr import theory
-from dask_dkrr.numerics.arrays import Block
-from dask_dkrr.numerics.capacity import effective_dimension
-from dask_dkrr.numerics.kernels import RadialKernel
+from dask_dkrr.core.arrays import Block
+from dask_dkrr.kernels.radial import RadialKernel
+from dask_dkrr.solvers.capacity import effective_dimension
 
 
 def test_the_schedule_and_theorem_1():

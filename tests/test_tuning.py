@@ -4,14 +4,14 @@ import numpy as np
 import oracle
 import pandas as pd
 import pytest
+from dask_dkrr.solvers.likelihood import evidence
 from sklearn.model_selection import GridSearchCV
 
 from dask_dkrr import DKRR
-from dask_dkrr.numerics.arrays import Block
-from dask_dkrr.numerics.kernels import RadialKernel
-from dask_dkrr.numerics.likelihood import evidence
-from dask_dkrr.selection import choice
-from dask_dkrr.selection.judges import leave_one_out
+from dask_dkrr.core.arrays import Block
+from dask_dkrr.kernels.radial import RadialKernel
+from dask_dkrr.tuning import choice
+from dask_dkrr.tuning.validate.validators import leave_one_out
 
 NOISE = 0.1
 

@@ -12,7 +12,7 @@ from ..data.files.source import Reading, Source
 from ..data.files.variables import Query, scoring_data, training_data
 from ..execution.devices import require
 from ..regressor import Regressor, restore
-from ..selection.request import Request
+from ..request import Request
 from ..storage import models
 
 Files = tuple[str, ...]

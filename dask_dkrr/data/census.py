@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..core.arrays import Vector
 from ..execution.resources import Resources
 from ..execution.tasks import task, tree_reduce
-from ..numerics.arrays import Vector
 from .columns import is_blank
 from .dask_arrays import delayed_blocks
 from .rows import block_chunks

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from ..numerics.arrays import Matrix, Vector
-from ..numerics.compiler import compiled
+from ..core.arrays import Matrix, Vector
+from ..core.compiler import compiled
 
 # Taylor's coefficients, highest first: enough for double precision within an eighth of a turn.
 _COSINE = np.array([(-1) ** n / math.factorial(2 * n) for n in range(8, -1, -1)])

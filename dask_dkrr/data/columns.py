@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..numerics.arrays import Matrix, Vector
+from ..core.arrays import Matrix, Vector
 
 Columns = Sequence[Vector] | Matrix  # a list, or an array whose first axis runs over columns
 Shape = tuple[int, ...]

@@ -11,8 +11,8 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
+from ..core.arrays import Vector
 from ..execution.tasks import unique_key
-from ..numerics.arrays import Vector
 from .columns import numbers, unmasked
 from .placeholders import is_placeholder
 from .projections import WKT, Crs, Projection, is_angular, is_geographic, parsed, title

@@ -8,10 +8,10 @@ from functools import partial
 
 import numpy as np
 
+from ..core.arrays import Block, Matrix, concatenate
+from ..core.hashing import Purpose, position_keys, salt
 from ..execution.resources import Resources
-from ..numerics.arrays import Block, Matrix, concatenate
-from ..numerics.centres import nearest, search_tree
-from ..numerics.hashing import Purpose, position_keys, salt
+from ..solvers.neighbours import nearest, search_tree
 from ..storage.workspace import Workspace
 from .patches import Anchors
 from .rows import Rows
@@ -35,7 +35,7 @@ def covered(
     others, count = found.sample.take(~inside), np.count_nonzero(~inside)
     if found.sample.size < found.size:
         work = survey(rows.then(partial(_outside, spots)), found.sample.size // 2, seed)
-        rest = workspace.of(spots).reduce("Sampling", work, resources)
+        rest = workspace.reduce("Sampling", work, resources)
         others, count = rest.sample, rest.size
         found = replace(found, extra_passes=found.extra_passes + 1)
     if count < FEWEST_OTHERS:

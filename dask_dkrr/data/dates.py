@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..numerics.arrays import Vector
+from ..core.arrays import Vector
 from .columns import is_blank, text_of
 
 STANDARD = "standard"

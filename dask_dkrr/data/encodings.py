@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..numerics.arrays import Matrix, Vector
-from ..numerics.record import record
+from ..core.arrays import Matrix, Vector
+from ..core.record import record
 from . import dates
 from .circles import on_circle
 from .columns import finite_numbers, is_blank, numbers, text_of

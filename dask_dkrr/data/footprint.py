@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from ..numerics.arrays import Indices, Matrix, Vector
-from ..numerics.compiler import compiled
-from ..numerics.moments import extremes
-from ..numerics.record import record
+from ..core.arrays import Indices, Matrix, Vector
+from ..core.compiler import compiled
+from ..core.moments import extremes
+from ..core.record import record
 from .encodings import EARTH_RADIUS, Encoding, SphereFeature
 
 EXACT_NUMBERS = 2**15  # as many bytes as a map has

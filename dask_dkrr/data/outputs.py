@@ -15,10 +15,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ..core.arrays import Indices, Matrix
 from ..execution import blas
 from ..execution.resources import Resources, current_client, local_threads
 from ..execution.tasks import shared, task, unique_key
-from ..numerics.arrays import Indices, Matrix
 from ..storage.folders import PathLike
 from ..storage.resuming import keeping, resumable, session
 from .bundles import bundled

@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
+from ..core.arrays import Block, Indices, Matrix, Vector, concatenate
+from ..core.compiler import compiled
 from ..execution.tasks import Reduction, shared, tree_reduce
-from ..numerics.arrays import Block, Indices, Matrix, Vector, concatenate
-from ..numerics.compiler import compiled
 from .rows import Rows
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..numerics.arrays import Vector
+from ..core.arrays import Vector
 
 PLACEHOLDERS = (
     *(-99.9, -99.99, -999, -999.9, -999.99, -9999, -9999.9, -99999, -999999),

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ..numerics.record import record
+from ..core.record import record
 from .roles import LATITUDE, LONGITUDE, Sign, holders, sign_of
 
 WKT, METHOD = "crs_wkt", "grid_mapping_name"

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 import numpy as np
 from dask.delayed import Delayed
 
+from ..core.arrays import Block, Indices, Matrix
+from ..core.record import record
 from ..execution.resources import Resources
 from ..execution.tasks import label, shared, task, tree_reduce
-from ..numerics.arrays import Block, Indices, Matrix
-from ..numerics.record import record
 from ..storage import folders
 from ..storage.checkpoints import WorkFile
 from ..storage.workspace import Workspace
@@ -105,13 +105,13 @@ def route(
     resources: Resources,
 ) -> Routed:
     """Make one pass that sorts the rows into buckets: in scratch, unless ``nbytes`` are few."""
-    folder = workspace.scratch(nbytes)
+    folder = workspace.scratch(nbytes, rows, assign, n_buckets)
     work = tree_reduce(_collect, rows.map(_route, shared(assign), n_buckets, folder))
     if resources.remote and folder is None and not workspace.durable:
         # The rows stay on the workers, and do not travel to the client and back.
         (held,) = resources.persist(LABEL, shared(work))
         return Routed(resources.compute(LABEL, task(_counts, held))[0], held)
-    sent = workspace.of(assign, n_buckets).reduce(LABEL, work, resources)
+    sent = workspace.reduce(LABEL, work, resources)
     return Routed(sent.counts, shared(sent))
 
 

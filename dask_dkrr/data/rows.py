@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from dask.delayed import Delayed
 
+from ..core.arrays import Block, Indices, Vector
 from ..execution.resources import Resources
 from ..execution.tasks import identity, label, shared, task
-from ..numerics.arrays import Block, Indices, Vector
 from .bundles import bundled
 from .chunks import Chunks, Region, regions
 from .columns import Columns, Shape, as_numbers, missing_values
@@ -119,6 +119,12 @@ class Rows:
     sources: list[tuple[Callable[..., Block], tuple[Any, ...]]]
     steps: tuple[Step, ...] = ()
     place: Place | None = None  # what a survey maps; only of the rows as they are read
+    history: tuple[Any, ...] = ()  # how the sources were cut, and the steps that they have had
+
+    @property
+    def recipe(self) -> tuple[Any, ...]:
+        """What tells these rows from all others that one fit makes of its tables."""
+        return *self.history, *self.steps
 
     @classmethod
     def of(
@@ -131,23 +137,32 @@ class Rows:
         source = bundled(table)
         read = Reader.of(source, features).block
         located = zip(regions(chunks), source.pieces(chunks), strict=True)
-        return cls(table, [(read, where) for where in located], (), features.place)
+        history = chunks, bool(table.targets)
+        return cls(table, [(read, where) for where in located], (), features.place, history)
 
     def then(self, step: Step) -> "Rows":
         return replace(self, steps=(*self.steps, step), place=None)
 
     def map(self, function: Callable[..., Any] = identity, *arguments: Any) -> list[Delayed]:
         """``function(block, *arguments)`` for each block."""
-        name = label(function)
         return [
-            task(_apply, (read, len(source), self.steps, function), *source, *arguments, name=name)
-            for read, source in self.sources
+            task(
+                _apply,
+                (read, len(source), self.steps, function),
+                *source,
+                *arguments,
+                name=label(function),
+                recipe=(self, number, function, arguments),
+            )
+            for number, (read, source) in enumerate(self.sources)
         ]
 
     def held(self, resources: Resources) -> "Rows":
         """The same rows, read once and kept in the workers' memory."""
         blocks = resources.persist("Reading", *self.map())
-        return Rows(self.table, [(identity, (block,)) for block in blocks], (), self.place)
+        return Rows(
+            self.table, [(identity, (block,)) for block in blocks], (), self.place, self.recipe
+        )
 
     def by_chunk(self) -> list[Delayed]:
         """For each block, its rows in the order of the caller's chunks, and the chunks' bounds."""

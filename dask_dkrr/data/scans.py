@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from ..core.arrays import Block
+from ..core.checksums import Checksum
 from ..execution.resources import Resources
-from ..numerics.arrays import Block
-from ..numerics.seals import Seal
 from ..storage.workspace import Workspace
 from .chunks import Chunks
 from .holding import held, held_bytes
@@ -39,13 +39,15 @@ class Scan:
         """``sampling`` is the size of the survey's sample, and the seed."""
         chunks = block_chunks(table, resources, whole_chunks)
         rows = _rows(table, features, chunks, workspace, resources)
-        seal = partial(Seal.of, digest=workspace.durable)
-        sealing = seal if workspace.durable or _may_change(table, workspace, resources) else None
+        checksum = partial(Checksum.of, digest=workspace.durable)
+        summing = (
+            checksum if workspace.durable or _may_change(table, workspace, resources) else None
+        )
         surveyed = rows
         if resources.remote and not _lazy(table):
             # Sending rows takes longer than surveying them.
             surveyed, resources = Rows.in_chunks(table, features, chunks), Resources.here()
-        work = partial(survey, surveyed, *sampling, sealing)
+        work = partial(survey, surveyed, *sampling, summing)
         found = workspace.reduce("Surveying", work(quick=True), resources)
         if found.sample.size < min(sampling[0], found.size):
             found = replace(workspace.reduce("Sampling", work(), resources), extra_passes=1)
@@ -53,7 +55,10 @@ class Scan:
 
     @property
     def identity(self) -> tuple[Any, ...]:
-        table, digest = self.rows.table, sum(seal.digest for seal in self.survey.seals) % 2**64
+        table, digest = (
+            self.rows.table,
+            sum(checksum.digest for checksum in self.survey.checksums) % 2**64,
+        )
         return digest, table.caller_chunks(), table.shuffled
 
     def resumed(self, features: Features, workspace: Workspace, resources: Resources) -> "Scan":
@@ -63,13 +68,15 @@ class Scan:
         """
         table, rows = self.rows.table, self.rows
         largest = block_rows(table.size, table.row_bytes, replace(resources, planned_slots=1))
-        room = workspace.of("blocks", round(math.log2(largest)))
-        chunks, found = room.once(lambda: (self.chunks, self.survey))
+        room = "blocks", bool(table.targets), round(math.log2(largest))
+        chunks, found = workspace.first(room, (self.chunks, self.survey))
         if chunks != self.chunks:
             rows = _rows(table, features, chunks, workspace, resources)
         if _may_change(table, workspace, resources):
-            pairs = zip(rows.sources, found.seals, strict=True)
-            sources = [(partial(_unchanged, seal, read), where) for (read, where), seal in pairs]
+            pairs = zip(rows.sources, found.checksums, strict=True)
+            sources = [
+                (partial(_unchanged, checksum, read), where) for (read, where), checksum in pairs
+            ]
             rows = replace(rows, sources=list(sources))
         return Scan(rows, chunks, found)
 
@@ -98,9 +105,9 @@ def _may_change(table: Table, workspace: Workspace, resources: Resources) -> boo
     return _lazy(table) and not _read_once(table, workspace, resources)
 
 
-def _unchanged(seal: Seal, read: Callable[..., Block], *arguments: Any) -> Block:
+def _unchanged(checksum: Checksum, read: Callable[..., Block], *arguments: Any) -> Block:
     """Zarr reads a chunk that is gone as its fill value, without an error."""
     block = read(*arguments)
-    if not seal.matches(block):
+    if not checksum.matches(block):
         raise OSError(CHANGED)
     return block

@@ -4,13 +4,15 @@ import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from ..numerics.arrays import Indices, Matrix, Vector
-from ..numerics.record import record
-from ..numerics.taper import Taper, split_tails
+from ..core.arrays import Indices, Matrix, Vector
+from ..core.record import record
+from ..kernels.base import Warp
+from ..kernels.warps import Select, split_tails
 from .columns import Columns, Shape, as_numbers, side_by_side
 from .conversions import in_units, reprojected
 from .dates import plain_durations
@@ -151,18 +153,35 @@ class Features:
         plain = (each for each in self._all(NumberFeature) if not each.period)
         return {each.names[0]: self._columns[each][0] for each in plain}
 
-    def metric(self, sigma: Any) -> tuple[Vector, Taper | None]:
-        """The user's ``sigma`` as a width for each coordinate, and how some of them grow."""
-        given, taper = split_tails(self._by_name(plain_durations(sigma)), self.plain_columns)
-        return self._lengths(given, sigma), taper
+    def metric(self, sigma: Any, on: Any = None) -> tuple[Vector, tuple[Warp, ...]]:
+        """The user's ``sigma`` as a width for each coordinate that counts, and their warps."""
+        names = self.names if on is None else self._chosen(on)
+        by_name = self._by_name(plain_durations(sigma), names)
+        given, tails = split_tails(by_name, self.plain_columns)
+        counts = [on is None or bool({*e.names, *w.keys} & set(names)) for e, w in self._widths]
+        columns = np.flatnonzero(np.array(counts)[self.owners])
+        warps = tails, None if all(counts) else Select(columns)
+        return self._lengths(given, sigma, counts), tuple(filter(None, warps))
 
-    def widths(self, sigma: Any) -> Vector:
-        """The same for a ``sigma`` whose widths must not grow."""
-        return self._lengths(self._by_name(plain_durations(sigma)), sigma)
+    def _chosen(self, on: Any) -> tuple[str, ...]:
+        """The names that ``on`` gives, by name or by position."""
+        known = [key for _, width in self._widths for key in width.keys]
+        given = [on] if isinstance(on, str | Integral) else list(on)
+        by_position: dict[Any, str] = dict(enumerate(self.names))
+        names = spelled([by_position.get(each, str(each)) for each in given], known)
+        if not names or len(set(names)) < len(names) or not set(names) <= set(known):
+            raise ValueError(f"on={on!r} is not valid. Give some of {listed(known)}, or positions.")
+        for _, (keys, _) in self._widths:
+            if set(keys) & set(names) and not set(keys) <= set(names):
+                raise ValueError(
+                    f"on={on!r} splits {listed(keys)}, which are one place on the sphere. "
+                    "Give both, or treat them as plain numbers with sphere=None."
+                )
+        return tuple(names)
 
-    def _lengths(self, given: dict[str, Any], sigma: Any) -> Vector:
+    def _lengths(self, given: dict[str, Any], sigma: Any, counts: list[bool]) -> Vector:
         widths = []
-        for encoding, (keys, _) in self._widths:
+        for encoding, (keys, size) in itertools.compress(self._widths, counts):
             # A cycle without a width of its own takes that of its trend.
             keys = keys if set(keys) & set(given) else encoding.names
             try:
@@ -183,22 +202,22 @@ class Features:
                     f"sigma differs for {listed(keys)}, which share one width in km on the sphere. "
                     "Give them the same, or treat them as plain numbers with sphere=None."
                 )
-            widths.append(values.pop())
-        return np.array(widths)[self.owners]
+            widths += [values.pop()] * size
+        return np.array(widths)
 
-    def sigma(self, widths: Vector, taper: Taper | None) -> Any:
+    def sigma(self, widths: Vector, tails: Any = None) -> Any:
         """The inverse of :meth:`metric`: an array if it is all numbers without names."""
         values = widths[np.unique(self.owners, return_index=True)[1]]
-        if self._only_numbers and not self.named and taper is None:
+        if self._only_numbers and not self.named and tails is None:
             return values
         pairs = zip(self._widths, values.tolist(), strict=True)
         sigma = {key: each.own_units(value) for (each, width), value in pairs for key in width.keys}
-        if taper:
-            for column, centre, knee in zip(taper.columns, taper.centres, taper.knees, strict=True):
+        if tails:
+            for column, centre, knee in zip(tails.columns, tails.centres, tails.knees, strict=True):
                 sigma[self.coordinate_names[column]] = f"{widths[column]} within {knee} of {centre}"
         return sigma
 
-    def _by_name(self, sigma: Any) -> dict[str, Any]:
+    def _by_name(self, sigma: Any, names: tuple[str, ...]) -> dict[str, Any]:
         keys = [key for _, width in self._widths for key in width.keys]
         if isinstance(sigma, Mapping):
             known = (*keys, *self.ignored)
@@ -210,12 +229,12 @@ class Features:
                 )
             return sigma
         values = np.array(sigma, object)
-        if values.ndim > 1 or values.size not in (1, len(self.names)):
+        if values.ndim > 1 or values.size not in (1, len(names)):
             raise ValueError(
-                f"sigma={sigma!r} does not fit {len(self.names)} features. Give 'auto', a number, "
+                f"sigma={sigma!r} does not fit {len(names)} features. Give 'auto', a number, "
                 "a number for each feature, or a dict by name."
             )
-        return dict(zip(self.names, np.broadcast_to(values, len(self.names)), strict=True))
+        return dict(zip(names, np.broadcast_to(values, len(names)), strict=True))
 
     @cached_property
     def place(self) -> Place:

@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 from dask.delayed import Delayed
 
+from ..core.arrays import Block, Indices, concatenate
+from ..core.hashing import position_keys
 from ..execution.resources import Resources
 from ..execution.tasks import task
-from ..numerics.arrays import Block, Indices, concatenate
-from ..numerics.hashing import position_keys
 from ..storage.workspace import Workspace
 from .routing import MOST_BUCKETS, route
 from .rows import Rows

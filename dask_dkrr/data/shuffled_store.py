@@ -7,10 +7,10 @@ import numpy as np
 import zarr
 from zarr.codecs import BloscCodec, Crc32cCodec
 
+from ..core.arrays import Block, even_bounds
+from ..core.hashing import Purpose, salt
 from ..execution.resources import Resources
 from ..execution.tasks import task
-from ..numerics.arrays import Block, even_bounds
-from ..numerics.hashing import Purpose, salt
 from ..storage import folders
 from ..storage.workspace import Workspace
 from ..storage.zarr_writing import new_group

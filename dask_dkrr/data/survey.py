@@ -6,16 +6,14 @@ from functools import partial
 
 import numpy as np
 
+from ..core.arrays import Block, Indices, Matrix, Vector, concatenate
+from ..core.checksums import Checksum
+from ..core.hashing import Purpose, position_keys, salt
+from ..core.moments import Moments, extremes
+from ..core.record import record
 from ..execution.tasks import Reduction, tree_reduce
-from ..numerics.arrays import Block, Indices, Matrix, Vector, concatenate
-from ..numerics.hashing import Purpose, position_keys, salt
-from ..numerics.moments import Moments, extremes
-from ..numerics.record import record
-from ..numerics.seals import Seal
 from .footprint import Footprint, Place
 from .rows import Rows
-
-Sealer = Callable[[Block], Seal]
 
 LAST_KEY = 2**64 - 1
 SHARES = 8  # of the sample, that a block keeps in a quick survey
@@ -33,7 +31,7 @@ class Survey:
     target_range: Matrix  # the least of each target, and below that the greatest
     sample: Block  # in random order, so that every prefix is a uniform sample too
     footprints: tuple[Footprint | None, ...] = ()  # for each target
-    seals: tuple[Seal, ...] = ()  # for each block, if asked for
+    checksums: tuple[Checksum, ...] = ()  # for each block, if asked for
     limit: int = LAST_KEY  # the sample has every row whose key is no greater
     extra_passes: int = 0  # taken to complete the sample
     cover: Block | None = None  # if crowds fill the sample: as many rows outside them as inside
@@ -86,7 +84,11 @@ class Survey:
 
 
 def survey(
-    rows: Rows, sample_size: int, seed: int, seal: Sealer | None = None, quick: bool = False
+    rows: Rows,
+    sample_size: int,
+    seed: int,
+    checksum: Callable[[Block], Checksum] | None = None,
+    quick: bool = False,
 ) -> Reduction:
     """A :class:`Survey` whose sample is the rows with the lowest keys, whatever the chunking.
 
@@ -95,12 +97,15 @@ def survey(
     """
     share = max(FEWEST_KEPT, SHARES * sample_size // len(rows.sources)) if quick else sample_size
     keying = salt(seed, Purpose.SAMPLE)
-    parts = rows.map(_survey, (min(share, sample_size), keying), rows.place, seal)
+    parts = rows.map(_survey, (min(share, sample_size), keying), rows.place, checksum)
     return tree_reduce(partial(_combine, (sample_size, keying)), parts, fan_in=4)
 
 
 def _survey(
-    block: Block, sampling: tuple[int, np.uint64], place: Place | None, seal: Sealer | None
+    block: Block,
+    sampling: tuple[int, np.uint64],
+    place: Place | None,
+    checksum: Callable[[Block], Checksum] | None,
 ) -> Survey:
     missing = np.isnan(block.y)
     gaps = np.zeros(block.y.shape[1], np.uint64)
@@ -114,8 +119,10 @@ def _survey(
             rows = (block.X.compress(~lacking, axis=0), None) if gap else (block.X, bounds)
             footprints[gap] = place.footprint(*rows)
     each = tuple(footprints.get(gap) for gap in gaps.tolist())
-    seals = (seal(block),) if seal else ()
-    return Survey(np.array([block.size]), moments, gaps, *bounds, span, sample, each, seals, limit)
+    checksums = (checksum(block),) if checksum else ()
+    return Survey(
+        np.array([block.size]), moments, gaps, *bounds, span, sample, each, checksums, limit
+    )
 
 
 def _combine(sampling: tuple[int, np.uint64], surveys: list[Survey]) -> Survey:
@@ -134,7 +141,7 @@ def _combine(sampling: tuple[int, np.uint64], surveys: list[Survey]) -> Survey:
         np.array([least.min(axis=0), greatest.max(axis=0)]),
         sample.take(np.argsort(keys)[: np.count_nonzero(keys <= limit)]),
         tuple(footprints[parts] for parts in by_target),
-        tuple(seal for each in surveys for seal in each.seals),
+        tuple(checksum for each in surveys for checksum in each.checksums),
         limit,
     )
 

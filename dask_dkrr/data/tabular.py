@@ -13,7 +13,7 @@ import scipy.sparse
 import xarray as xr
 import zarr
 
-from ..numerics.arrays import even_bounds
+from ..core.arrays import even_bounds
 from ..storage.stores import watched
 from . import points
 from .columns import column_values, unmasked

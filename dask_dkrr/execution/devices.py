@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ..numerics import device
+from ..linalg import backends
 from .remote import await_workers
 from .schedulers import current_client, safe_after_fork
 
@@ -12,17 +12,20 @@ from .schedulers import current_client, safe_after_fork
 def running_on(name: str) -> Iterator[None]:
     """A context whose work, and the tasks that are built in it, use this device."""
     require(name)
-    with device.using(name), safe_after_fork():
-        yield
+    try:
+        with backends.using(name), safe_after_fork():
+            yield
+    finally:
+        backends.release()
 
 
 def require(name: str) -> None:
     """Refuse a device that the current workers do not all have."""
-    if name not in device.DEVICES:
+    if name not in backends.DEVICES:
         raise ValueError(f"device={name!r} is not valid. Give 'cpu' or 'cuda'.")
     for place, obstacle in _obstacles().items() if name == "cuda" else ():
         if obstacle:
-            raise device.NoGpuError(
+            raise backends.NoGpuError(
                 f"device='cuda' needs an NVIDIA GPU, but on {place} {obstacle}, "
                 "or use device='cpu'."
             )
@@ -31,6 +34,8 @@ def require(name: str) -> None:
 def _obstacles() -> dict[str, str]:
     client = current_client()
     if client is None:
-        return {"this machine": device.obstacle()}
+        return {"this machine": backends.obstacle()}
     await_workers(client)
-    return {f"the worker {address}": each for address, each in client.run(device.obstacle).items()}
+    return {
+        f"the worker {address}": each for address, each in client.run(backends.obstacle).items()
+    }

@@ -9,14 +9,24 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, List, Task, TaskRef
 from dask.utils import ensure_dict, funcname
 
-from ..numerics import device
+from ..linalg import backends
 
 FAN_IN = 8
 SHARED = "shared"
 MOST_COPIES = 64
 
 
-def task(function: Callable[..., Any], *arguments: Any, name: str = "") -> Delayed:
+class Call(Delayed):
+    """A delayed result with a ``recipe``: what it is made from, in terms that outlast a run."""
+
+    __slots__ = ("recipe",)
+
+
+class Hint(int):
+    """An argument that may change the speed of a call, but not its result."""
+
+
+def task(function: Callable[..., Any], *arguments: Any, name: str = "", recipe: Any = None) -> Call:
     """Delay a call. Arguments that are delayed, or lists of such, are dependencies.
 
     All others are passed as they are: Dask neither hashes nor searches them.
@@ -33,8 +43,10 @@ def task(function: Callable[..., Any], *arguments: Any, name: str = "") -> Delay
         return DataNode(None, value)
 
     # dask.delayed would optimise the graph behind every list, which is slow.
-    call = _call(key, device.bound(function), *map(node, arguments))
-    return Delayed(key, HighLevelGraph.from_collections(key, {key: call}, dependencies))
+    call = _call(key, backends.bound(function), *map(node, arguments))
+    result = Call(key, HighLevelGraph.from_collections(key, {key: call}, dependencies))
+    result.recipe = (function, arguments) if recipe is None else recipe
+    return result
 
 
 def _call(key: Any, function: Callable[..., Any], *arguments: Any) -> Task:
@@ -53,7 +65,7 @@ def unique_key(name: str) -> str:
 
 def shared(value: Any) -> Delayed:
     """Put a large value in the graph once, however many tasks use it."""
-    return task(identity, value, name=SHARED)
+    return task(identity, value, name=SHARED, recipe=value)
 
 
 def copied(value: Any, tasks: int) -> Any:

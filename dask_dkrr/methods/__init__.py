@@ -1,11 +1,9 @@
-"""Ways to split rows, compute locally and combine. Each is a module that fits ``Method``."""
+"""Ways to solve one weighted least-squares problem: split the rows, compute locally, combine."""
 
-from . import average, cells, fourier, nystrom
+from .average.method import AVERAGE
+from .cells.method import CELLS
+from .fourier.method import FOURIER
 from .interface import Method
+from .nystrom.method import NYSTROM
 
-METHODS: dict[str, Method] = {
-    "average": average,
-    "nystrom": nystrom,
-    "cells": cells,
-    "fourier": fourier,
-}
+METHODS: dict[str, Method] = {each.name: each for each in (AVERAGE, NYSTROM, CELLS, FOURIER)}

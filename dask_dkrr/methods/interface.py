@@ -1,19 +1,24 @@
 """What every method takes and gives."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Literal, Protocol
 
 import numpy as np
 from dask.utils import format_bytes
 
+from ..core.arrays import Block, Matrix, Vector
+from ..core.record import record
 from ..data.rows import Rows
 from ..data.survey import Survey
 from ..execution.resources import Resources
-from ..numerics.arrays import Block, Matrix, Vector
-from ..numerics.kernels import Kernel
-from ..numerics.record import record
-from ..numerics.taper import Taper
+from ..kernels.base import Kernel, Warp
+from ..solvers.model import Model
 from ..storage.workspace import Workspace
+
+ROWS_PER_CENTRE = 4  # that a fit can tell apart, for each function in its basis
 
 
 class NotEnoughMemoryError(MemoryError, ValueError):
@@ -79,17 +84,33 @@ class Cost:
         return resources
 
 
+class Summary(Protocol):
+    """All that a method needs of the rows, for a range of kernels and lams."""
+
+    def residuals(self, held: Block, survey: Survey) -> Callable[[Kernel, float], Matrix | None]:
+        """For a kernel and lam, those of ``held`` in a fit to all other rows; None if it fails."""
+
+
 @dataclass(frozen=True)
 class Source:
-    """Rows with their intercept subtracted, and the survey of them."""
+    """Rows with their intercept subtracted, and what is known of them."""
 
     rows: Rows
     survey: Survey
+    summary: Any = None  # made by tuning, of the rows as the chosen kernel sees them
 
-    def tapered(self, taper: Taper) -> "Source":
-        found = self.survey.changed(taper.block)
-        found = replace(found, low=taper(found.low), high=taper(found.high))
-        return Source(self.rows.then(taper.block), found)
+    @property
+    def recipe(self) -> tuple[Any, ...]:
+        return self.rows, self.summary
+
+    def warped(self, warp: Warp) -> "Source":
+        """The survey's bounds hold only for a warp that keeps the order of each coordinate."""
+        step, (low, high) = (
+            partial(Block.warped, warp=warp),
+            warp(np.array([self.survey.low, self.survey.high])),
+        )
+        found = replace(self.survey.changed(step), low=low, high=high)
+        return Source(self.rows.then(step), found, self.summary)
 
 
 @dataclass(frozen=True)
@@ -101,64 +122,89 @@ class Job:
     resources: Resources
     unlabeled: Source | None = None
 
-    def tapered(self, taper: Taper | None) -> "Job":
-        if taper is None:
-            return self
-        data, unlabeled = self.data.tapered(taper), self.unlabeled and self.unlabeled.tapered(taper)
-        return replace(self, data=data, unlabeled=unlabeled, workspace=self.workspace.of(taper))
+    @property
+    def recipe(self) -> tuple[Any, ...]:
+        return self.data, self.sizes, self.design, self.unlabeled
+
+    def warped(self, *warps: Warp) -> "Job":
+        data, unlabeled = self.data, self.unlabeled
+        for warp in warps:
+            data, unlabeled = data.warped(warp), unlabeled and unlabeled.warped(warp)
+        return replace(self, data=data, unlabeled=unlabeled)
 
 
+@record("units")
 @dataclass(frozen=True, eq=False)
 class Units:
     """Rescales rows so that all weights sum to one and the targets are of order one."""
 
     weight: float
-    spread: Vector
+    size: Vector  # the root mean square of each target
 
     @classmethod
     def of(cls, survey: Survey) -> "Units":
-        spread = np.sqrt(survey.moments.variance + survey.moments.mean**2)
-        return cls(survey.weight, np.where(spread > 0, spread, 1.0))
+        size = np.sqrt(survey.moments.variance + survey.moments.mean**2)
+        return cls(survey.weight, np.where(size > 0, size, 1.0))
 
     def __call__(self, block: Block) -> Block:
-        return block._replace(y=block.y / self.spread, w=block.w / self.weight)
-
-
-class Model(Protocol):
-    def predict(self, X: Matrix) -> Matrix:
-        """A value for each row and target, without the intercept."""
-
-    def variance(self, X: Matrix) -> Vector:
-        """The variance of a new observation at each row, in units of the fit's amplitude."""
-
-    @property
-    def noise(self) -> float:
-        """The part of that variance which is noise."""
-
-    @property
-    def entries_per_prediction(self) -> float:
-        """The work for one row, in kernel entries."""
+        return block._replace(y=block.y / self.size, w=block.w / self.weight)
 
 
 @record("fit")
 @dataclass(frozen=True)
 class Fit:
+    """A model, and what its solve says of the noise."""
+
     model: Model
-    amplitude: Vector  # for each target
-    noise: Vector  # the variance of an observation, for each target
+    level: float  # the ridge of a row of average weight, which is the noise in the model's units
     passes: int
+    leverage: float = 1.0  # of a row on its own fitted value; 1 if that is not known
+    amplitude: Vector | None = None  # the likeliest for each target, if the solve gives it
     jitter: float = 0.0
     details: dict[str, Any] = field(default_factory=dict)
     warnings: tuple[Warning, ...] = ()
 
 
-class Method(Protocol):
-    """A module in this package."""
+@dataclass(frozen=True)
+class Summaries:
+    """For a method that reduces the rows to a summary in one pass, whose size the kernel sets.
 
-    def cost(self, sizes: Sizes, design: Design, memory: float) -> Cost:
-        """Project the needs from metadata; ``memory`` is what one task may use."""
+    Both functions also take by what factors the kernel may be widened and lam lowered.
+    """
 
-    def sample_rows(self, sizes: Sizes, design: Design) -> int:
-        """How large a sample the survey must keep."""
+    size: Callable[..., int]  # (survey, kernel, lam): in numbers
+    make: Callable[..., Summary]  # (job, kernel, lam)
 
-    def fit(self, job: Job, kernel: Kernel, lam: float) -> Fit: ...
+
+@dataclass(frozen=True)
+class Method:
+    """A solver, and all that planning and tuning know of it.
+
+    Attributes:
+        strength: The rows that it suits, which the report gives as the reason for choosing it.
+        cost: The needs, from metadata and the memory that one task may use.
+        sample_rows: How large a sample the survey must keep.
+        fit: Minimises ``(1/W) Σ w (f(x) - y)² + lam ‖f‖²`` for a job, a kernel and lam.
+        takes: Those of ``request.SPECIAL`` that it supports.
+        rows_resolved: How many rows it can tell apart. Finer detail is noise to it.
+        local: Whether a prediction rests on the nearest rows alone.
+        least_lam: Below this, rounding would decide the fit.
+        partition_solver: If it averages fits to random partitions, the solver of one, from a
+            kernel, lam, the design and rows to draw landmarks from. Such an average is biased.
+    """
+
+    name: str
+    strength: str
+    cost: Callable[[Sizes, Design, float], Cost]
+    sample_rows: Callable[[Sizes, Design], int]
+    fit: Callable[[Job, Kernel, float], Fit]
+    takes: tuple[str, ...] = ()
+    rows_resolved: Callable[[Sizes, Design], float] = lambda sizes, design: math.inf
+    local: bool = False
+    least_lam: float = 0.0
+    partition_solver: Callable[[Kernel, float, Design, Matrix], Any] | None = None
+    summaries: Summaries | None = None
+
+    @property
+    def recipe(self) -> str:
+        return self.name

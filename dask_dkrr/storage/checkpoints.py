@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ..numerics.kernels import CallableKernel
+from ..kernels.named import CallableKernel
 from . import codec, folders
 from .parts import Stored
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ..numerics import device
-from ..numerics.record import KINDS, TAGS
+from ..core.record import KINDS, TAGS
+from ..linalg import backends
 from .upgrades import from_format_1
 
 INLINE_ELEMENTS = 64
@@ -26,7 +26,7 @@ def encode(
     """
 
     def walk(item: Any) -> Any:
-        match item := device.fetched(item):
+        match item := backends.fetched(item):
             case _ if also(item):
                 pass
             case _ if type(item) in TAGS:
@@ -89,7 +89,7 @@ def decode(description: Any, fetch: Callable[[Any], Any]) -> Any:
             case {"$tag": tag, **fields}:
                 return _record(tag, walk(fields))
             case {"$record": name, **fields}:
-                return _record(*from_format_1(name, walk(fields)))
+                return walk(from_format_1(name, fields))
             case {"$aside": reference}:
                 return fetch(reference)
             case dict():
@@ -122,5 +122,6 @@ def _record(tag: str, fields: dict[str, Any]) -> Any:
     except (KeyError, TypeError) as error:
         raise ValueError(
             f"The model holds a {tag} that this release cannot read ({error}). "
-            "Open it with the release of dask_dkrr that saved it."
+            "Open it with the release of dask_dkrr that saved it, and first import any module of "
+            "your own that defines a part of its kernel."
         ) from error

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..numerics.arrays import Matrix
-from ..numerics.record import record
+from ..core.arrays import Matrix
+from ..core.record import record
 from . import codec
 from .parts import Stored
 

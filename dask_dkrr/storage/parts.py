@@ -62,6 +62,10 @@ class Stored(Generic[T]):
     def url(self) -> str:
         return f"{self.folder}/{self.name}"
 
+    @property
+    def recipe(self) -> tuple[Any, ...]:
+        return self.name, self.function
+
     def load(self, open_part: Callable[["Stored[Any]"], Any] = lambda part: part) -> T:
         """Read and verify the record. Parts that it refers to go through ``open_part``."""
         attributes = self._read(lambda: _read_attributes(self.url))
@@ -123,6 +127,15 @@ def loaded(part: T | Stored[T]) -> T:
         return part
     keepable = part.nbytes <= LARGEST_KEPT_BYTES and part.function is None  # it may have no hash
     return recent.load(part) if keepable and (recent := _recent.get()) else part.load()
+
+
+def discard_parts(record: Any) -> None:
+    """Remove the stored parts of a model that has been superseded."""
+    aside: list[Any] = []
+    codec.encode(record, aside.append)
+    for part in aside:
+        if isinstance(part, Stored):
+            folders.discard(part.url)
 
 
 def write_part(

@@ -23,17 +23,26 @@ FORMAT_1_TAGS = {
     "Place": "place",
     "Predictor": "predictor",
     "RadialKernel": "radial_kernel",
-    "SampledSpread": "sampled_spread",
+    "SampledSpread": "sampled_variance",
     "Series": "series",
     "SphereFeature": "sphere_feature",
-    "Taper": "taper",
-    "Tapered": "tapered",
+    "Taper": "asinh",
+    "Tapered": "warped_model",
     "Targets": "targets",
     "Tile": "tile",
     "Tiling": "tiling",
 }
+RENAMED_FIELDS = {("Tapered", "taper"): "warp", ("Series", "spread"): "local_fits"}
+MODELS = ("Cells", "SampledSpread", "Series")  # each of which held its noise level
 
 
-def from_format_1(name: str, fields: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    """The tag and the fields that such a record has now. Those within it are upgraded already."""
-    return FORMAT_1_TAGS.get(name, name), fields
+def from_format_1(name: str, fields: dict[Any, Any]) -> dict[str, Any]:
+    """The description that such a record has now. Those within it are left as they are."""
+    fields = {RENAMED_FIELDS.get((name, key), key): value for key, value in fields.items()}
+    if name in MODELS:
+        del fields["noise"]
+    if name == "Component":
+        model = fields["model"].get("model", fields["model"])
+        noise = {"$tag": "noise", "amplitude": fields.pop("amplitude"), "level": model["noise"]}
+        fields["noise"] = noise
+    return {"$tag": FORMAT_1_TAGS.get(name, name), **fields}

@@ -1,7 +1,6 @@
 """Where one fit keeps what does not stay in memory, and what must outlive a failure."""
 
 import atexit
-import copy
 import itertools
 import os
 import tempfile
@@ -48,7 +47,7 @@ class Workspace:
     are none, and all else is in a temporary folder that lasts as long as the model's parts.
 
     A checkpoint is found by what it was made from. :meth:`resume` states the settings and the
-    data, and :meth:`of` adds whatever else a result depends on.
+    data. The rest comes from the call or the tasks themselves, with all of their arguments.
     """
 
     def __init__(self, workdir: folders.PathLike | None, memory: int) -> None:
@@ -59,7 +58,6 @@ class Workspace:
         self._scratch = f"{self._root}/{folders.unique_name('scratch')}"
         self._used = False
         self._checkpoints: Checkpoints | None = None
-        self._key = ""
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
@@ -76,12 +74,13 @@ class Workspace:
     def spills(self, nbytes: float) -> bool:
         return nbytes > self._in_memory_bytes
 
-    def scratch(self, nbytes: float) -> str | None:
-        """A new folder for this many bytes, or None if they can stay in memory."""
+    def scratch(self, nbytes: float, *contents: Any) -> str | None:
+        """A folder for this many bytes of these contents, or None if they can stay in memory."""
         if not self.spills(nbytes):
             return None
-        folder = self._checkpoints.folder if self._checkpoints else self._open()
-        return f"{folder}/{folders.unique_name('rows')}"
+        if self._checkpoints:
+            return f"{self._checkpoints.folder}/rows-{fingerprint(contents)}"
+        return f"{self._open()}/{folders.unique_name('rows')}"
 
     def shelf(self, nbytes: float) -> Shelf:
         if not self.spills(nbytes):
@@ -114,25 +113,23 @@ class Workspace:
             self._checkpoints = Checkpoints(self._root, folder, kernel)
             (outer.cleanup if outer else self._cleanup).enter_context(claimed(self._checkpoints))
 
-    def of(self, *inputs: Any) -> Self:
-        """The same workspace, for results that also depend on these inputs."""
+    def first(self, name: Any, value: T) -> T:
+        """What the first run gave this name, so that all runs cut up their work alike."""
         if self._checkpoints is None:
-            return self
-        narrower = copy.copy(self)
-        narrower._key = fingerprint(self._key, inputs)
-        return narrower
+            return value
+        return self._checkpoints.once(fingerprint(name), lambda: value)
 
     def once(self, function: Callable[..., T], *arguments: Any) -> T:
         """``function(*arguments)``, or what it gave in an earlier run."""
         if self._checkpoints is None:
             return function(*arguments)
-        return self._checkpoints.once(fingerprint(self._key, arguments), function, *arguments)
+        return self._checkpoints.once(fingerprint(function, arguments), function, *arguments)
 
     def reduce(self, label: str, work: Reduction, resources: Resources, lone: bool = False) -> Any:
         """Compute the reduction, skipping the items that any earlier worker or run finished."""
         if (checkpoints := self._checkpoints) is None:
             return resources.compute(label, work, lone=lone)[0]
-        stage = fingerprint(self._key, label, len(work.items))
+        stage = fingerprint(work.combine, work.items)
         items = {f"{stage}/{number}": item for number, item in enumerate(work.items)}
 
         def listed() -> list[str]:

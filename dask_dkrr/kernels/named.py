@@ -1,0 +1,109 @@
+"""Kernels as users give them: in the features' own names and units, or as a function."""
+
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import Matrix, Vector
+from ..core.record import record
+from .base import Axes, Kernel, Warp
+from .formulas import FORMULAS
+from .radial import RadialKernel
+from .warps import Select
+
+
+class Named(Kernel):
+    """One of the ``FORMULAS``, with the ``sigma`` of the features that it is ``on``."""
+
+    fused = True
+    sigma: Any
+    on: Any
+
+    @property
+    def name(self) -> str:
+        raise NotImplementedError
+
+    def evaluate(self, A: Matrix, B: Matrix) -> Matrix:
+        A, B = np.asarray(A, float), np.asarray(B, float)
+        return self.resolved(_Columns(B.shape[1])).matrix(A, B)
+
+    def resolved(self, axes: Axes) -> Kernel:
+        widths, warps = axes.metric(self.sigma, self.on)
+        return RadialKernel(self.name, widths).warped(*warps)
+
+
+@record("gaussian")
+@dataclass(frozen=True, eq=False)
+class Gaussian(Named):
+    """``exp(-r²)``, with ``r = ‖(x - u) / sigma‖``.
+
+    Args:
+        sigma: The width, as in ``DKRR``, of the features that it is on.
+        on: The names or positions of the features that count; by default, all.
+    """
+
+    sigma: Any
+    on: Any = None
+
+    name = "gaussian"
+
+
+@record("matern")
+@dataclass(frozen=True, eq=False)
+class Matern(Named):
+    """The Matérn kernel of ``r = ‖(x - u) / sigma‖``, as in scikit-learn.
+
+    Args:
+        nu: The smoothness: 0.5, 1.5 or 2.5.
+        sigma: The width, as in ``DKRR``, of the features that it is on.
+        on: The names or positions of the features that count; by default, all.
+    """
+
+    nu: float
+    sigma: Any
+    on: Any = None
+
+    def __post_init__(self) -> None:
+        if self.nu not in (0.5, 1.5, 2.5):
+            raise ValueError(f"nu={self.nu!r} is not valid. Give 0.5, 1.5 or 2.5, or use Gaussian.")
+
+    @property
+    def name(self) -> str:
+        return next(name for name, formula in FORMULAS.items() if formula.smoothness == self.nu)
+
+
+@record("callable_kernel")
+@dataclass(frozen=True, eq=False)
+class CallableKernel(Kernel):
+    """Any Mercer kernel, as ``function(A, B) -> matrix`` on the rows as given."""
+
+    function: Callable[[Matrix, Matrix], Matrix] = field(compare=False)
+    # Tasks get their own copies of the function, so kernels are told apart by a tag.
+    tag: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def evaluate(self, A: Matrix, B: Matrix) -> Matrix:
+        return self.function(A, B)
+
+    @property
+    def recipe(self) -> Any:
+        return self.function
+
+
+@dataclass(frozen=True)
+class _Columns:
+    """The axes of a plain table of numbers."""
+
+    count: int
+
+    def metric(self, sigma: Any, on: Any = None) -> tuple[Vector, tuple[Warp, ...]]:
+        try:
+            columns = np.arange(self.count)[slice(None) if on is None else np.atleast_1d(on)]
+            return np.broadcast_to(np.asarray(sigma, float), len(columns)), (Select(columns),)
+        except (IndexError, TypeError, ValueError):
+            raise ValueError(
+                f"sigma={sigma!r} and on={on!r} do not fit a table of {self.count} columns. "
+                "Outside a fit, give numbers and positions."
+            ) from None

@@ -1,0 +1,1 @@
+"""Heavy arithmetic on each device: NumPy in, NumPy out."""

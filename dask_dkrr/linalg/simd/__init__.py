@@ -1,0 +1,1 @@
+"""The CPU's loops, on tiles that stay in SIMD registers."""

@@ -1,0 +1,1 @@
+"""Hu and Zhou's estimator: the weighted mean of exact fits on random partitions."""

@@ -1,0 +1,1 @@
+"""Exact fits on overlapping cells, blended over a coarse global fit."""

@@ -1,0 +1,1 @@
+"""A Fourier series for up to three features: one pass of non-uniform FFTs, one Toeplitz solve."""

@@ -1,1 +1,0 @@
-"""Arithmetic on arrays in memory: NumPy in, NumPy out, no Dask."""

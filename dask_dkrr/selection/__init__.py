@@ -1,1 +1,0 @@
-"""Choosing the method, kernel, widths and lam from an in-memory survey of the data."""

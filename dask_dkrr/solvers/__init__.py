@@ -1,0 +1,1 @@
+"""Ridge fits to rows in memory, from which the methods are built."""

@@ -1,0 +1,76 @@
+"""The variance of a surface, from reading a fit as the mean of a Gaussian process.
+
+Variances here are relative to the process's amplitude, which is estimated apart.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import Block, Matrix, Vector
+from ..core.record import record
+from ..kernels.base import Kernel
+from ..linalg import backends, cpu
+from .model import Model
+from .ridge import factor_kernel, rough_factor
+
+ROUGH_RIDGE = 3e-5  # beside which single precision moves a variance by about a percent
+
+
+def unexplained(kernel: Kernel, centres: Matrix, factor: Matrix, X: Matrix) -> Vector:
+    """The posterior variance at ``X``, given the factor of the centres' regularised matrix."""
+    out, on = kernel.diagonal(X), backends.holding(factor)
+    for start in range(0, len(X), on.BATCH_ROWS):
+        rows = slice(start, start + on.BATCH_ROWS)
+        whitened = kernel.matrix(X[rows], centres, factor.dtype, on)
+        on.substitute(factor, whitened, False)
+        out[rows] -= backends.fetched(np.square(whitened, out=whitened).sum(axis=1))
+        del whitened
+    return np.maximum(out, 0)
+
+
+@record("sampled_variance")
+@dataclass(frozen=True, eq=False)
+class SampledVariance(Model):
+    """A model with the variance of a fit to a sample, each row of which stands for many."""
+
+    mean: Any
+    kernel: Kernel
+    centres: Matrix
+    ridge: Vector
+
+    @classmethod
+    def of(cls, mean: Any, kernel: Kernel, sample: Block, lam: float) -> "SampledVariance":
+        return cls(mean, kernel, sample.X.copy(), sample.w.sum() * lam / sample.w)
+
+    @property
+    def entries_per_prediction(self) -> float:
+        return self.mean.entries_per_prediction
+
+    def predict(self, X: Matrix) -> Matrix:
+        return self.mean.predict(X)
+
+    def variance(self, X: Matrix) -> Vector:
+        with backends.step(self._entries(X)) as on:
+            factor = self._factor if on is cpu else self._factored(on)  # a GPU keeps none
+            return unexplained(self.kernel, self.centres, factor, X) if len(X) else np.zeros(0)
+
+    def rough_variance(self, X: Matrix) -> Vector:
+        """In single precision where that is safe, and with no factor kept."""
+        safe = self.kernel.fused and self.ridge.min() >= ROUGH_RIDGE * self.kernel.diagonal(X).max()
+        with backends.step(self._entries(X)) as on:
+            gram = partial(self.kernel.matrix, self.centres, self.centres, on=on)
+            factor = rough_factor(gram, self.ridge) if safe else self._factored(on)
+            return unexplained(self.kernel, self.centres, factor, X)
+
+    def _entries(self, X: Matrix) -> float:
+        return len(self.centres) * max(len(self.centres), len(X))
+
+    def _factored(self, on: backends.Backend) -> Matrix:
+        return factor_kernel(self.kernel, self.centres, self.ridge, on)[0]
+
+    @cached_property
+    def _factor(self) -> Matrix:
+        return self._factored(cpu)

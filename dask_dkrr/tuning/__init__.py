@@ -1,0 +1,1 @@
+"""Choosing what the user left open: propose, validate, choose."""

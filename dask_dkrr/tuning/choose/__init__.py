@@ -1,0 +1,1 @@
+"""The winner among the candidates, and the method that fits it."""

@@ -1,0 +1,1 @@
+"""Candidate kernels and noise levels, from the likelihood."""

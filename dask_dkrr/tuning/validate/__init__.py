@@ -1,0 +1,1 @@
+"""Rows to hold out, and the losses of candidates on them."""
