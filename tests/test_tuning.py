@@ -146,10 +146,10 @@ def test_copies_of_rows_do_not_fool_tuning(n):
 
 
 def test_copies_are_held_out_together():
-    """So narrow a kernel repeats noise, and would guess a row exactly from a copy of it."""
+    """So small a penalty repeats noise, and would guess a row exactly from a copy of it."""
     rng = np.random.default_rng(0)
     X, y = np.tile(rng.random((1000, 2)), (3, 1)), np.tile(rng.normal(size=1000), 3)
-    model = DKRR("cells", kernel="matern12", sigma=0.01).fit(X, y)
+    model = DKRR("cells", kernel="matern12", lam=1e-9, validation="random").fit(X, y)
     assert model.report_["held_out_rmse"]["random"]["y"] > 0.8
 
 
