@@ -119,6 +119,23 @@ def test_gaps_are_neither_fitted_nor_converted(mark, attrs, no_compute):
         np.testing.assert_allclose(read(out).t, np.where(GAPS, np.nan, STORED / 100 + 273.15))
 
 
+@pytest.mark.parametrize(("mark", "attrs"), MARKINGS)
+@pytest.mark.parametrize(
+    "change", [lambda t: t - 273.15, lambda t: t.where(t.x >= 0), lambda t: t.astype("f4")]
+)
+def test_gaps_that_lost_their_encoding_are_warned_of(mark, attrs, change):
+    write_netcdf("a.nc", np.where(GAPS, mark, STORED).astype("i2"), **PACKING, **attrs)
+    t = change(xr.load_dataset("a.nc").t)
+    with pytest.warns(UserWarning, match="again and again"):
+        model().fit(t.coords, t)
+
+
+def test_a_netcdf4_variable_keeps_its_mask():
+    write_netcdf("a.nc", np.where(GAPS, -32767, STORED).astype("i2"), **PACKING)
+    with netCDF4.Dataset("a.nc") as file:
+        assert model().fit(X[:, None], file["t"]).n_samples_ == 380
+
+
 def test_whole_numbers_without_gaps_are_converted_exactly():
     write_netcdf("a.nc", np.array([2**60 + 1, 3]))
     dkrr("convert a.nc a.parquet")

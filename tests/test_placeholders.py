@@ -39,6 +39,21 @@ def test_a_depth_that_happens_to_equal_a_mark_is_fitted():
     assert DKRR(**GIVEN).fit(X, depth).score(X, depth) > 0.99
 
 
+@pytest.mark.filterwarnings("error:Target")
+@pytest.mark.parametrize(
+    "real",
+    [
+        lambda y: y.clip(upper=20),  # a sensor's limit
+        lambda y: (1000 + y).where(y > 10, 0),
+        lambda y: 1 + 9 * (y > 24),
+        lambda y: y.where(y < y.max(), 500),
+    ],
+)
+def test_real_extremes_are_not_taken_for_marks(real):
+    X, y = stations()
+    assert DKRR(**GIVEN).fit(X, real(y)).n_samples_ == len(X)
+
+
 def test_the_low_pressure_of_a_storm_is_no_mark():
     X, y = stations()
     pressure = (1010 + y / 2).round(1)

@@ -22,6 +22,7 @@ FEW_COLUMNS = 16  # more are transposed at once, as each one alone would sweep t
 
 def unmasked(value: Any) -> Any:
     """A plain array, with NaN for what a masked array hides."""
+    value = np.asanyarray(value)  # netCDF4's variables give masked arrays
     if not isinstance(value, np.ma.MaskedArray):
         return np.asarray(value)
     kind = value.dtype.kind

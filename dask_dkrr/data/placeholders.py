@@ -1,5 +1,6 @@
 """Numbers that files use to mark missing values, such as -9999."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ def refuse_placeholders(name: str, extremes: Vector, sample: Vector) -> None:
     """Refuse a target whose extreme is a placeholder, unless its other values lead up to that.
 
     A negative mark lies below real values and a positive one above, unlike a low of 999.9 hPa.
+    Any other extreme that looks like a mark is only warned of, as it may be real.
     """
     for value in extremes[is_placeholder(extremes) & (np.sign(extremes) == (-1, 1))]:
         others = sample[~(is_placeholder(sample) | np.isnan(sample))]
@@ -32,3 +34,20 @@ def refuse_placeholders(name: str, extremes: Vector, sample: Vector) -> None:
                 f"and would spoil the fit. Replace it with NaN, or add --missing={value:g} for a "
                 "CSV file. If it is a real value, add a constant to the target."
             )
+    for value in extremes:
+        _warn_of_mark(name, value, sample)
+
+
+def _warn_of_mark(name: str, value: float, sample: Vector) -> None:
+    """An unpacked or converted mark may be any number, but it still recurs and stands apart."""
+    if value == 0 or np.count_nonzero(sample == value) < 2:
+        return
+    others = np.unique(sample[(sample != value) & ~np.isnan(sample)])
+    if len(others) >= FEWEST_OTHERS and np.abs(others - value).min() > np.ptp(others):
+        warnings.warn(
+            f"Target {name!r} holds {value:g} again and again, far from its other values (about "
+            f"{others[0]:.4g} to {others[-1]:.4g}). If that marks a missing value, it spoils the "
+            "fit: replace it with NaN. A file's valid range and default fill are lost by "
+            "arithmetic, astype and where, so fit on the variable as it was opened.",
+            stacklevel=2,
+        )
