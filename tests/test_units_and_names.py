@@ -102,6 +102,12 @@ def test_a_column_of_single_quantities_is_refused():
         model().fit(pd.DataFrame({"d": column, "e": KM}), WAVE)
 
 
+@pytest.mark.parametrize("form", [lambda q: q, lambda q: [q], lambda q: {"x0": q}])
+def test_a_width_with_units_is_refused(form):
+    with pytest.raises(ValueError, match="300 meter is a pint quantity"):
+        model(form(Quantity(300, "m"))).fit(Quantity(KM[:, None], "km"), WAVE)
+
+
 def test_a_target_is_scored_in_the_fits_units():
     fitted = model().fit(KM[:, None], Quantity(WAVE, "km"))
     assert fitted.score(KM[:, None], Quantity(1000 * WAVE, "m")) > 0.999

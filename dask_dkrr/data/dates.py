@@ -11,6 +11,7 @@ import xarray as xr
 
 from ..core.arrays import Vector
 from .columns import is_blank, text_of
+from .quantities import is_quantity
 
 STANDARD = "standard"
 ELAPSED = "elapsed"  # the "calendar" of a column of durations
@@ -115,6 +116,11 @@ def days_in(duration: Any, calendar: str) -> float:
 
 def plain_durations(setting: Any) -> Any:
     """A setting made of plain values, with its durations as text."""
+    if is_quantity(setting):
+        raise ValueError(
+            f"The setting {setting} is a pint quantity, whose units would be lost. Give a plain "
+            "number in the feature's units, or a duration such as '10 days' for a date."
+        )
     if isinstance(setting, pd.Timedelta):
         setting = setting.to_timedelta64()
     match setting:
