@@ -1,6 +1,7 @@
 """Input that is spread over files, lies on a server, or spells things its own way."""
 
 import functools
+import gzip
 import http.server
 import logging
 import resource
@@ -92,6 +93,14 @@ def test_netcdf_tables_follow_each_other_if_their_units_agree():
     assert "no file or store at *.nc4" in refusal("convert '*.nc4' all.csv")
     TABLE.to_csv("a.csv")
     assert "can be joined" in refusal("convert 0.nc a.csv all.csv")
+
+
+@pytest.mark.parametrize(
+    ("offset", "time"), [("+0100", "11:00"), ("+05:30", "06:30"), ("Z", "12:00")]
+)
+def test_an_offset_may_follow_a_space(offset, time):
+    Path("a.csv").write_text(f"y,time\n1,2024-07-01 12:00:00 {offset}\n")
+    assert converted("a.csv").time[0] == pd.Timestamp(f"2024-07-01 {time}")
 
 
 @pytest.mark.parametrize(
@@ -190,6 +199,19 @@ def test_workers_read_what_came_from_the_web(web, client):
 def test_a_web_store_that_lists_no_arrays_is_refused(web):
     LINE.to_zarr("a.zarr", consolidated=False)
     assert "consolidate" in refusal(f"convert {web}/a.zarr a.csv")
+
+
+@pytest.mark.parametrize("harm", [lambda raw: raw.replace(b"0.5", b"0.7"), lambda raw: raw[:-20]])
+def test_a_damaged_gzip_file_is_named(harm):
+    stored = gzip.compress(TABLE.to_csv(index=False).encode(), compresslevel=0)
+    Path("a.csv.gz").write_bytes(harm(stored))
+    assert "a.csv.gz is damaged" in refusal("convert a.csv.gz out.csv")
+
+
+def test_damaged_zarr_metadata_is_named():
+    LINE.to_zarr("a.zarr", consolidated=False)
+    Path("a.zarr/zarr.json").write_text("{")
+    assert "a.zarr is damaged" in refusal("convert a.zarr out.csv")
 
 
 def test_malformed_storage_options_are_not_repeated():

@@ -34,6 +34,10 @@ def open_zarr(place: Place, reading: Reading) -> Arrays:
         group = zarr.open_group(store, mode="r", use_consolidated=None if place.on_web else False)
     except (FileNotFoundError, zarr.errors.BaseZarrError):
         raise ValueError(f"{path} is not a Zarr group. Give the folder above its arrays.") from None
+    except ValueError as error:
+        raise ValueError(
+            f"The metadata of {path} is damaged ({error}). Restore it, and run again."
+        ) from error
     if group.attrs.get("format") == FORMAT:
         raise ValueError(f"{path} is a model, not data. Check the order of the arguments.")
     if place.on_web and not group.metadata.consolidated_metadata:

@@ -46,7 +46,7 @@ _ABBREVIATION = f"regexp_extract(v, '{_ZONE}', 1)"
 _OFFSETS = " ".join(f"WHEN '{zone}' THEN '{hours:+03}:00'" for zone, hours in ZONES.items())
 _OFFSET = f"CASE upper({_ABBREVIATION}) {_OFFSETS} END"
 _WITH_OFFSET = f"coalesce(replace(v, {_ABBREVIATION}, {_OFFSET}), v)"
-_ISO_OFFSET = rf"regexp_replace({_WITH_OFFSET}, ' ([+-]\d\d:00)$', '\1')"
+_ISO_OFFSET = rf"regexp_replace({_WITH_OFFSET}, ' ([+-]\d\d(:?\d\d)?|Z)$', '\1')"
 ISO_DATE = (
     r"CASE WHEN regexp_full_match(v, '\d{4}-\d\d-\d\d([T ][\d:.]+Z?)?') "
     "THEN try_cast(v AS TIMESTAMP) "

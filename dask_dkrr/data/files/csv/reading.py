@@ -1,9 +1,11 @@
 """CSV files. DuckDB finds the dialect and holds the cells as text, spilling to disk if need be."""
 
 import functools
+import gzip
 import re
 import tempfile
 import warnings
+import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -33,6 +35,7 @@ SPARE_COLUMNS = 2  # to notice rows that are too long
 
 class Csv(Source):
     def __init__(self, place: Place, reading: Reading, cleanup: ExitStack) -> None:
+        _require_intact(place)
         self._place, path = place, place.path
         self.path, self._reading, self._cleanup = path, reading, cleanup
         settings: dict[str, Any] = {
@@ -237,3 +240,17 @@ def _starts_with_units(rows: list[list[str]], missing: set[str]) -> bool:
         if values and all(re.match(LIKE_A_VALUE, cell) for cell in values):
             worded.append(first.lower() not in missing and not re.match(LIKE_A_VALUE, first))
     return sum(worded) >= max(2, len(worded) / 2)
+
+
+def _require_intact(place: Place) -> None:
+    """DuckDB ignores gzip's checksum, so a changed bit would be read as other digits."""
+    if not place.url.lower().endswith(".gz"):
+        return
+    try:
+        with place.system.open(place.inner_path) as file, gzip.open(file) as text:
+            while text.read(2**20):
+                pass
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise ValueError(
+            f"{place.path} is damaged ({error}). Download or write it again."
+        ) from error
