@@ -7,6 +7,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 from dask.array.rechunk import old_to_new
+from dask.array.utils import meta_from_array
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task, TaskRef
@@ -32,11 +33,13 @@ def of_blocks(like: da.Array, blocks: Iterable[Any]) -> da.Array:
     """An array with the same chunks, whose blocks are in memory."""
     name = unique_key("held")
     keys = ((name, *place) for place in np.ndindex(like.numblocks))
-    return da.Array(dict(zip(keys, blocks, strict=True)), name, like.chunks, meta=like._meta)
+    graph = dict(zip(keys, blocks, strict=True))
+    return da.Array(graph, name, like.chunks, meta=meta_from_array(like))
 
 
 def with_lengths(array: da.Array, lengths: Iterable[int]) -> da.Array:
-    return da.Array(array.dask, array.name, (tuple(lengths), *array.chunks[1:]), meta=array._meta)
+    chunks = (tuple(lengths), *array.chunks[1:])
+    return da.Array(array.dask, array.name, chunks, meta=meta_from_array(array))
 
 
 def rechunked(array: da.Array, chunks: Any) -> da.Array:
@@ -62,7 +65,7 @@ def recut(array: da.Array, chunks: Any) -> da.Array:
         plan = DataNode(None, (cuts, tuple(map(len, runs))))
         layer[name, *place] = Task((name, *place), _joined, plan, *blocks)
     graph = HighLevelGraph.from_collections(name, layer, [array])
-    return da.Array(graph, name, chunks, meta=array._meta)
+    return da.Array(graph, name, chunks, meta=meta_from_array(array))
 
 
 def _joined(plan: tuple[Any, tuple[int, ...]], *blocks: Any) -> Any:

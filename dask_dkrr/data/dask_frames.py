@@ -29,6 +29,13 @@ def is_dask_frame(value: Any) -> bool:
     return frames is not None and isinstance(value, frames.DataFrame | frames.Series)
 
 
+def without_rows(frame: Any) -> Any:
+    """An empty pandas object with the Dask frame's columns, types and index."""
+    from dask.dataframe.utils import make_meta
+
+    return make_meta(frame)
+
+
 def as_arrays(frames: Sequence[Any]) -> list[da.Array]:
     """A matrix for each frame of one type of float, and otherwise records; of unknown length.
 
@@ -69,7 +76,7 @@ def _with_columns(frame: Any) -> Any:
 
 
 def _as_array(source: HighLevelGraph, frame: Any, keys: list[Any]) -> da.Array:
-    empty = _with_columns(frame._meta)
+    empty = _with_columns(without_rows(frame))
     if empty.columns.empty:
         raise ValueError("A Dask frame has no columns. Give at least one feature and one target.")
     uniform = empty.shape[1] > 1 and set(map(str, empty.dtypes)) in ({"float32"}, {"float64"})

@@ -8,6 +8,7 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 import zarr
+from dask.array.utils import meta_from_array
 from dask.highlevelgraph import HighLevelGraph
 from xarray.backends.zarr import ZarrArrayWrapper
 
@@ -71,7 +72,7 @@ def _watching_graph(array: da.Array) -> da.Array:
     if not layers:
         return array
     graph = HighLevelGraph(dict(graph.layers) | layers, graph.dependencies)
-    return da.Array(graph, array.name, array.chunks, meta=array._meta)
+    return da.Array(graph, array.name, array.chunks, meta=meta_from_array(array))
 
 
 def fill_is_gap(array: zarr.Array[Any]) -> bool:

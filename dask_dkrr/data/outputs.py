@@ -25,7 +25,7 @@ from .bundles import bundled
 from .chunks import Chunks, coarsened, regions, subdivided
 from .columns import as_numbers, missing_values, unmasked
 from .dask_arrays import recut
-from .dask_frames import is_dask_frame
+from .dask_frames import is_dask_frame, without_rows
 from .gridded import Grid
 from .inputs import open_table
 from .rows import BLOCK_BYTES, Reader
@@ -98,12 +98,13 @@ def _by_partition(function: RowFunction, frame: Any, where: Any) -> list[Any]:
     """Dask may merge a frame's partitions later, so each result takes its index from its own."""
     if where is not None and not is_dask_frame(where):
         raise ValueError("X is a Dask frame, so where must be a Dask Series, such as X.depth > 0.")
-    open_table(frame._meta, features=function.features)
-    used, projection, _ = feature_columns(frame._meta, function.features)
+    empty = without_rows(frame)
+    open_table(empty, features=function.features)
+    used, projection, _ = feature_columns(empty, function.features)
     located = projection or not set(used) <= set(frame.columns)  # by points, which need the rest
     columns = list(frame.columns if located else used)
     frame = frame[columns] if where is None else frame.assign(**{MASK: where})[[*columns, MASK]]
-    meta = pd.DataFrame(np.empty((0, function.n_columns)), frame._meta.index)
+    meta = pd.DataFrame(np.empty((0, function.n_columns)), empty.index)
     # Cutting up the partitions would part them from the caller's other columns.
     threads = 1 if current_client() or session.get() else local_threads() // frame.npartitions
     values = frame.map_partitions(_partition, shared(function.kept()), max(threads, 1), meta=meta)

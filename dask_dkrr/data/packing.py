@@ -30,7 +30,9 @@ def unpacked(array: xr.DataArray) -> xr.DataArray:
             variable = _masked(_decoded(array.name, variable), in_memory)
     if variable is array.variable:
         return array
-    return array._replace(variable.load() if in_memory else variable)
+    result = array.copy(deep=False, data=variable.load() if in_memory else variable)
+    result.attrs, result.encoding = variable.attrs, variable.encoding
+    return result
 
 
 def _with_zeros(name: Any, variable: xr.Variable) -> xr.Variable:

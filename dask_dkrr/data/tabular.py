@@ -19,7 +19,7 @@ from . import points
 from .columns import column_values, unmasked
 from .coordinates import data_variables
 from .dask_arrays import with_lengths
-from .dask_frames import as_arrays, is_dask_frame, refuse_separate_shuffles
+from .dask_frames import as_arrays, is_dask_frame, refuse_separate_shuffles, without_rows
 from .holding import counted
 from .packing import unpacked
 from .projections import Projection, on_sphere
@@ -68,7 +68,7 @@ def _signs(frame: Any) -> dict[str, Sign | None]:
 
 def _with_points(X: Any, wanted: bool) -> tuple[Any, Projection | None, dict[str, str]]:
     """The frame without geometry, and with the coordinates of its points if they are wanted."""
-    sample = X._meta if is_dask_frame(X) else X
+    sample = without_rows(X) if is_dask_frame(X) else X
     if not (shapes := points.geometry_columns(sample)):
         return X, None, {}
     if not wanted:

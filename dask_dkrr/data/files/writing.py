@@ -13,6 +13,7 @@ import pandas as pd
 import pyarrow as pa
 import xarray as xr
 from dask.array.core import normalize_chunks
+from dask.array.utils import meta_from_array
 
 from ...execution.resources import Resources
 from ...storage import folders
@@ -113,8 +114,9 @@ def _evenly_chunked(variable: xr.Variable) -> Any:
     """The values in chunks of one size, as Zarr needs them, and that follow those on disk."""
     if variable.chunks:
         values = variable.data.rechunk(tuple(max(*sizes, 1) for sizes in variable.chunks))
-        is_text = variable.dtype.kind == "O"
-        return values.map_blocks(_as_text, meta=_as_text(values._meta)) if is_text else values
+        if variable.dtype.kind == "O":
+            return values.map_blocks(_as_text, meta=_as_text(meta_from_array(values)))
+        return values
     if variable.dtype.kind in "OT" or not (variable.ndim and variable.size):
         return variable.data
     preferred = variable.encoding.get("preferred_chunks", {})
