@@ -55,6 +55,13 @@ def test_gdal_finds_each_value_in_its_place(epsg, name):
     assert values[0] == pytest.approx(0.25 + 3 * 0.8, abs=0.01)
 
 
+def test_a_table_keeps_the_order_of_its_grid():
+    dkrr(f"predict m --grid {fit(4326)} --out map.csv")
+    table = pd.read_csv("map.csv")
+    assert list(table) == ["longitude", "latitude", "t", "s"]
+    assert table.longitude.is_monotonic_increasing
+
+
 @pytest.mark.parametrize("epsg", PLACES)
 def test_a_geotiff_has_a_band_for_each_result_and_is_read_back(epsg, client):
     grid = fit(epsg)

@@ -50,7 +50,8 @@ def predict(
         return _as_variables(model(query.features(data), data.get(where)))
 
     if not source.is_table:
-        result = source.arranged(results(source.dataset(needed)))
+        result = results(source.dataset(needed))
+        result = result if holds_tables(out) else source.arranged(result)
         convert(Arrays(source.path, result), out, None, ())
         return list(map(str, result))
 
