@@ -135,7 +135,7 @@ def test_a_shuffled_store_with_a_flipped_bit_is_refused(store):
     data = bytearray(chunk.read_bytes())
     data[40] ^= 1
     chunk.write_bytes(data)
-    with pytest.raises(ValueError, match="checksum"):
+    with pytest.raises(OSError, match=r"y/c/2 is damaged.*checksum"):
         DKRR("average", **SETTINGS).fit(*(OPENERS["zarr"](store, name) for name in "Xy"))
 
 

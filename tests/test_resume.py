@@ -352,7 +352,7 @@ def test_data_that_vanishes_during_a_fit_is_an_error(method, tmp_path, saves):
 
     model = estimator(method, workdir=tmp_path / "work")
     saves.limit, saves.then = 2, lambda: shutil.rmtree(tmp_path / "data.zarr")
-    with pytest.raises(OSError, match="changed or vanished"):
+    with pytest.raises(OSError, match=r"data\.zarr/[Xy] has vanished"):
         model.fit(*stored())
     saves.limit = None
     assert_undisturbed(model.fit(*stored()))
