@@ -15,7 +15,7 @@ def test_a_stored_model_is_not_read_again_for_each_row(monkeypatch, tmp_path):
     model = DKRR("cells", kernel="matern32", sigma=0.3, lam=1e-6, workdir=tmp_path)
     expected = model.fit(X, np.sin(6 * X[:, 0])).predict(X)[:20]
     loads, load = [], Stored.load
-    monkeypatch.setattr(Stored, "load", lambda part: loads.append(part) or load(part))
+    monkeypatch.setattr(Stored, "load", lambda *given: loads.append(given) or load(*given))
     guesses = [model.predict(X[i : i + 1])[0] for i in range(20)]
     np.testing.assert_allclose(guesses, expected, atol=1e-9)
     assert len(loads) == 1
