@@ -95,11 +95,15 @@ def graphs(method, workdir, **settings):
         workdir / "X", shape=(ROWS, FEATURES), chunks=(10**5, FEATURES), dtype=float
     )
     y = zarr.create_array(workdir / "y", shape=(ROWS,), chunks=(10**5,), dtype=float)
-    design = Request.parse(DKRR(method, **settings).get_params()).design
+    request = Request.parse(DKRR(method, **settings).get_params())
+    design = request.design
     cluster = Recorder(WORKERS, THREADS, MEMORY, remote=True)
     table, _ = open_table(X, y)
     features = Features.of(table)
-    sizes, rows = planning.measure(table, features, None), Rows.of(table, features, cluster)
+    sizes, rows = (
+        planning.measure(request, table, features, None),
+        Rows.of(table, features, cluster),
+    )
     sample_size = METHODS[method].sample_rows(sizes, design)
     cluster.compute("Surveying", survey(rows, sample_size, 0))
     data = Source(rows, imagined_survey(sample_size, len(rows.sources)))

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from dask_dkrr import DKRR, load
+from dask_dkrr.linalg.simd import groups
 from dask_dkrr.methods.cells import method as cells
-from dask_dkrr.solvers import patchwork
 from dask_dkrr.solvers.cutting import CellShape, cut_into_cells
 from dask_dkrr.storage.parts import Stored
 
@@ -170,8 +170,8 @@ def test_scattered_deviations_factor_each_cell_about_once(monkeypatch):
     queries[0], queries[1] = np.nan, 1e300
     with dask.config.set(num_workers=1):
         expected = model.predict(queries, return_std=True)
-    factored, solve = [], patchwork.group_variances
-    monkeypatch.setattr(patchwork, "group_variances", lambda *a: factored.extend(a[1]) or solve(*a))
+    factored, solve = [], groups.variances
+    monkeypatch.setattr(groups, "variances", lambda *a: factored.extend(a[1]) or solve(*a))
     with dask.config.set(num_workers=8):
         np.testing.assert_allclose(model.predict(queries, return_std=True), expected, rtol=1e-9)
     assert 1 <= len(factored) / model.report_["cells"] < 2

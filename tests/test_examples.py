@@ -1,6 +1,7 @@
 """The examples run as they are, and give sensible results."""
 
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import nbclient
 import nbformat
 from matplotlib.image import imread
+from sklearn.linear_model import LinearRegression
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -30,7 +32,14 @@ def test_ship_tracks(tmp_path):
 def test_table(tmp_path):
     printed = run("table.py", tmp_path)
     assert re.search(r"Left out:.*patient", printed)
-    assert float(printed.split()[-1]) > 0.25
+    # These data are close to linear, so least squares is about the best that can be done.
+    table = runpy.run_path(str(EXAMPLES / "table.py"))["patients"]().drop(columns="patient")
+    table["sex"] = table.sex == "first"
+    test = table.sample(frac=0.2, random_state=0)
+    parts = (part.dropna() for part in (table.drop(test.index), test))
+    train, test = ((part.drop(columns="progression"), part.progression) for part in parts)
+    linear = LinearRegression().fit(*train).score(*test)
+    assert float(printed.split()[-1]) > linear - 0.02
 
 
 def test_filling_gaps_in_a_notebook(ferret_file, tmp_path, monkeypatch):

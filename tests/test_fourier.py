@@ -100,7 +100,7 @@ def test_deviation_is_calibrated_and_widens_in_the_hole():
 
 
 def test_deviation_is_even_where_the_detail_is_finer_than_its_sample(monkeypatch):
-    monkeypatch.setattr(fourier, "SPREAD_ROWS", 2000)
+    monkeypatch.setattr(fourier, "VARIANCE_ROWS", 2000)
     times = np.arange(20_000.0)[:, None]
     y = np.sin(times[:, 0] / 2) + 0.1 * np.random.default_rng(0).normal(size=len(times))
     deviation = estimator(sigma=9, lam=1e-7).fit(times, y).predict(times + 0.5, return_std=True)[1]

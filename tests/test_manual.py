@@ -30,8 +30,10 @@ def test_the_demo_predicts_terrain(example, tmp_path):
 
 
 def test_the_papers_example_draws_the_figures_in_the_manual(example, tmp_path):
-    slopes = re.findall(r"\(measured (\S+)\)", example("papers.py", "--quick"))
-    assert [float(slope) < -0.5 for slope in slopes] == [True, True]
+    slopes = re.findall(r"slope (\S+) \(measured (\S+)\)", example("papers.py", "--quick"))
+    assert len(slopes) == 2
+    for bound, measured in slopes:  # the theorems bound the error from above, and not by much
+        assert float(bound) - 0.25 < float(measured) < float(bound)
     shown = re.findall(r"figures/(\w+\.png)", (ROOT / "docs/theory.md").read_text("utf-8"))
     assert {path.name for path in tmp_path.iterdir()} == set(shown)
 

@@ -10,7 +10,6 @@ from contextlib import nullcontext
 import numpy as np
 import oracle
 import pytest
-from dask_dkrr.solvers.likelihood import evidence
 from numpy.testing import assert_allclose
 from partitions import problem
 from threadpoolctl import threadpool_info, threadpool_limits
@@ -18,9 +17,10 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from dask_dkrr import DKRR
 from dask_dkrr.core import compiler
 from dask_dkrr.core.arrays import Block
-from dask_dkrr.kernels.radial import RadialKernel
+from dask_dkrr.kernels.radial import Frame, RadialKernel
 from dask_dkrr.linalg import lapack
-from dask_dkrr.linalg.simd import loops
+from dask_dkrr.linalg.simd import groups, loops
+from dask_dkrr.linalg.simd.evidence import evidence
 from dask_dkrr.solvers import ridge
 from dask_dkrr.solvers.cutting import CellShape
 from dask_dkrr.solvers.patchwork import Patchwork
@@ -116,13 +116,13 @@ def _lets_others_run(function, *arguments):
 
 def test_factorisations_and_loops_release_the_gil():
     X, y, w, _ = problem(1000)
-    profile = RadialKernel("gaussian", np.ones(3)).formula.profile
-    groups = np.arange(1000), np.array([0, 1000])
+    profile = RadialKernel("gaussian", np.ones(3)).form.profile
+    cells = np.arange(1000), np.array([0, 1000])
     assert not _lets_others_run(sum, range(10**5))
     assert _lets_others_run(lapack.cholesky, np.eye(1000))
     assert _lets_others_run(loops.gradient, X, y, w, X, y, profile)
     assert _lets_others_run(
-        lambda out: ridge._solve_groups(out, np.array([True]), X, y, w, *groups, profile), y.copy()
+        lambda out: groups.solve_groups(out, np.array([True]), X, y, w, *cells, profile), y.copy()
     )
 
 
@@ -133,18 +133,20 @@ def test_blas_has_one_thread_in_tasks_and_is_restored(fails):
 
     def kernel(A, B):
         if threading.current_thread() is not threading.main_thread():
-            seen.update(blas_threads())
+            seen.append(blas_threads())
             if fails:
                 raise ZeroDivisionError
         return A @ B.T
 
     X, y, _, _ = problem(100)
-    seen = set()
+    seen = []
     with threadpool_limits(2, "blas"):
         with pytest.raises(ZeroDivisionError) if fails else nullcontext():
             DKRR(kernel=kernel, lam=0.1, partitions=4).fit(X, y)
         assert blas_threads() == {2}
-    assert seen == {1} or fails  # after a failure, other tasks may outlive the limit
+    # After a failure, other tasks may outlive the limit; the first cannot.
+    assert seen[0] == {1}
+    assert set().union(*seen[: 1 if fails else None]) == {1}
 
 
 def test_loops_compile_where_no_cache_can_be_written():
@@ -159,27 +161,34 @@ def test_groups_of_any_size_match_the_dense_fit_and_variance(n):
     gram = oracle.kernel_matrix(X, X, "matern32", 1) + np.diag(added)
     exact = np.linalg.solve(gram, y)  # refinement bounds the error's norm, not each entry's share
     assert np.linalg.norm(ridge.solve(kernel, X, y, added) - exact) <= 1e-7 * np.linalg.norm(exact)
-    cell = Patchwork.of(
-        kernel, Block(kernel.scale(X, 0), y, w, np.arange(n)), 1e-3, CellShape(500, 1, 1), 0
-    )
+    frame = Frame.around(kernel, X)
+    rows = Block(frame.scale(X), y, w, np.arange(n))
+    cell = Patchwork.of(frame.lifted, rows, 1e-3, CellShape(500, 1, 1), 0)
     between = oracle.kernel_matrix(X, queries, "matern32", 1)
     expected = 1 - (between * np.linalg.solve(gram, between)).sum(axis=0)
-    assert_allclose(cell.variance(kernel.scale(queries, 0)), expected, atol=1e-9)
+    assert_allclose(cell.variance(frame.scale(queries)), expected, atol=1e-9)
 
 
 @pytest.mark.parametrize("name", oracle.KERNELS)
 @pytest.mark.parametrize("n", [1, 7, 42, 303])
 def test_the_likelihood_and_its_slopes(name, n):
     X, y, w, _ = problem(n)
-    y, logs = np.hstack([y, X[:, :1]]), np.log([0.5, 1, 2, 0.1])
+    y, pairs = np.hstack([y, X[:, :1]]), np.array([[0, 0], [1, 1], [2, 2], [0, 2], [3, 3]])
+    kernel = RadialKernel(name, np.ones(3)) + 0.3 * RadialKernel("matern32", np.ones(1))
+    rows = X[:, [0, 1, 2, 1]] / [0.5, 1, 2, 0.7]
 
-    def dense(logs):
-        A = oracle.kernel_matrix(X, X, name, np.exp(logs[:3])) + np.diag(np.exp(logs[3]) / w)
+    def dense(moves):
+        Z, (first, second, noise) = rows.copy(), [1, 0.3, 0.1] * np.exp(moves[5:])
+        for (k, other), share in zip(pairs, moves, strict=False):
+            Z[:, k] -= share * rows[:, other]
+        A = first * oracle.kernel_matrix(Z[:, :3], Z[:, :3], name, 1) + np.diag(noise / w)
+        A += second * oracle.kernel_matrix(Z[:, 3:], Z[:, 3:], "matern32", 1)
         return np.array([np.linalg.slogdet(A)[1], (y * np.linalg.solve(A, y)).sum()])
 
-    slopes = [(dense(logs + step) - dense(logs - step)) / 2e-5 for step in 1e-5 * np.eye(4)]
-    found = evidence(RadialKernel(name, np.exp(logs[:3])), 0.1, Block(X, y, w, np.arange(n)))
-    assert_allclose(found, np.column_stack([*slopes, dense(logs)]), 1e-5, 1e-6)
+    slopes = [(dense(step) - dense(-step)) / 2e-5 for step in 1e-5 * np.eye(8)]
+    _, factors, profile = kernel.form
+    found = evidence(np.ascontiguousarray(rows * factors), y, w, 0.1, profile, pairs)
+    assert_allclose(found, np.column_stack([*slopes, dense(np.zeros(8))]), 1e-5, 1e-6)
 
 
 @pytest.mark.parametrize("method", ["average", "nystrom", "cells", "fourier"])

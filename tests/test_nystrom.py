@@ -133,13 +133,11 @@ def test_too_many_landmarks_for_memory_are_refused(no_compute):
 @pytest.mark.parametrize("ridge", [1e-9, 4e-5, 1e-2])
 def test_the_variance_that_calibrates_is_close_to_the_dense_one(kernel, ridge):
     X, _, queries, _ = problem(1500)
-    spread = SampledVariance(
-        None, RadialKernel(kernel, np.full(4, 2.0)), X, np.full(1500, ridge), 0
-    )
+    model = SampledVariance(None, RadialKernel(kernel, np.full(4, 2.0)), X, np.full(1500, ridge))
     gram, cross = (oracle.kernel_matrix(X, A, kernel, 2.0) for A in (X, queries))
     expected = 1 - np.sum(cross * np.linalg.solve(gram + ridge * np.eye(1500), cross), axis=0)
     noise = 4 * ridge
-    ratios = (spread.rough_variance(queries) + noise) / (expected + noise)
+    ratios = (model.rough_variance(queries) + noise) / (expected + noise)
     np.testing.assert_allclose(ratios, 1, atol=0.02)
 
 
@@ -175,7 +173,7 @@ def test_thinned_rows_stand_for_all(copies):
     X[rng.permutation(len(X))[:copies]] = 0.5
     rows = Block(X, X, w, np.arange(len(X)))
     guide = SampledVariance.of(
-        None, RadialKernel("gaussian", np.ones(2)), rows.take(slice(50)), 1e-8, 0
+        None, RadialKernel("gaussian", np.ones(2)), rows.take(slice(50)), 1e-8
     )
     some = thinned(rows, 4000, guide)
     assert 3600 < some.size <= 4000

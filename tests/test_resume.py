@@ -6,9 +6,11 @@ import os
 import pickle
 import shutil
 import signal
+import sys
 import threading
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import dask
 import numpy as np
@@ -29,7 +31,7 @@ from failures import (
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dask_dkrr import DKRR, fitting
+from dask_dkrr import DKRR
 from dask_dkrr.core.arrays import Block
 from dask_dkrr.core.checksums import Checksum
 from dask_dkrr.linalg import backends
@@ -38,6 +40,7 @@ from dask_dkrr.storage import folders, workspace
 from dask_dkrr.storage.checkpoints import PROBE, Checkpoints
 from dask_dkrr.storage.fingerprints import fingerprint
 from dask_dkrr.storage.resuming import resumable
+from dask_dkrr.tuning import choice
 
 
 class Saves:
@@ -136,7 +139,7 @@ def test_tuning_is_not_repeated(long_tails, tmp_path, saves, monkeypatch):
     X = np.exp(8 * X - 8) if long_tails else X
     whole, resumed = DKRR(workdir=tmp_path), DKRR(workdir=tmp_path)
     saves.of(resumed.fit, X, y, limit=len(saves.of(whole.fit, X, y)) - 1)
-    monkeypatch.setattr(fitting, "choose", lambda *_: pytest.fail("tuned again"))
+    monkeypatch.setattr(choice, "propose", lambda *_: pytest.fail("tuned again"))
     saves.of(resumed.fit, X, y)
     assert isinstance(resumed.sigma_, dict) == long_tails
     assert (resumed.kernel_, resumed.lam_) == (whole.kernel_, whole.lam_)
@@ -288,7 +291,8 @@ def test_a_checkpoint_fetches_arrays_from_the_gpu(checkpoints, monkeypatch):
         def get(self):
             return np.arange(3.0)
 
-    monkeypatch.setattr(backends, "gpu_holding", lambda value: isinstance(value, OnDevice))
+    monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(ndarray=OnDevice))
+    monkeypatch.setattr(backends, "_gpu", object)
     checkpoints.save("result", [OnDevice()])
     np.testing.assert_array_equal(checkpoints.load("result"), [[0, 1, 2]])
 

@@ -76,9 +76,11 @@ def test_a_malformed_growing_width_is_refused(text):
         DKRR(sigma=[text, 1]).fit(*lognormal(30)[:2])
 
 
-def test_the_building_blocks_refuse_growing_widths():
-    with pytest.raises(ValueError, match="not a width"):
-        local_fits(*lognormal(30)[:2], sigma=GROWING, lam=1e-3)
+def test_the_building_blocks_take_growing_widths():
+    X, y = lognormal(30)[:2]
+    (fit,) = local_fits(X, y, sigma=GROWING, lam=1e-3)
+    expected = DKRR(kernel="gaussian", sigma=GROWING, lam=1e-3, fit_intercept=False).fit(X, y)
+    np.testing.assert_allclose(fit.compute().predict(X), expected.predict(X))
 
 
 def test_capacity_takes_the_growing_widths_of_a_fit():

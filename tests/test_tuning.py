@@ -4,7 +4,6 @@ import numpy as np
 import oracle
 import pandas as pd
 import pytest
-from dask_dkrr.solvers.likelihood import evidence
 from sklearn.model_selection import GridSearchCV
 
 from dask_dkrr import DKRR
@@ -37,20 +36,6 @@ def chosen(model):
 def weighted_rows(n=40):
     X, y = problem(n, 6)
     return Block(X, np.column_stack([y, X[:, 2]]), np.linspace(0.5, 2, n), np.arange(n))
-
-
-@pytest.mark.parametrize("kernel", oracle.KERNELS)
-def test_the_likelihood_and_its_slopes_match_dense_ones(kernel):
-    rows, logs = weighted_rows(), np.log([0.5, 0.8, 1, 2, 3, 4, 0.03])
-
-    def dense(logs):
-        A = oracle.kernel_matrix(rows.X, rows.X, kernel, np.exp(logs[:-1]))
-        A += np.diag(np.exp(logs[-1]) / rows.w)
-        return np.array([np.linalg.slogdet(A)[1], np.sum(rows.y * np.linalg.solve(A, rows.y))])
-
-    slopes = [(dense(logs + step) - dense(logs - step)) / 2e-5 for step in 1e-5 * np.eye(7)]
-    found = evidence(RadialKernel(kernel, np.exp(logs[:-1])), 0.03, rows)
-    np.testing.assert_allclose(found, np.column_stack([*slopes, dense(logs)]), rtol=1e-5)
 
 
 def test_leave_one_out_matches_refitting():

@@ -102,6 +102,7 @@ _settings = _together(
         "--sigma": _takes(value, "WIDTHS", "In the features' units: 0.5, or 0.5,2, or a=0.5,b=2."),
         "--lam": _takes(value, "NUMBER", "The weight of the penalty."),
         "--p": _takes(value, "NUMBER", "The exponent of the penalty."),
+        "--loss": _takes(str, "NAME", "The loss of a residual: squared."),
         "--partitions": _takes(value, "N", "The number of random partitions, or 'chunks'."),
         "--n-basis": _takes(value, "N", "The number of shared landmarks."),
         "--fit-intercept/--no-fit-intercept": {"help": "Subtract the mean first, as by default."},

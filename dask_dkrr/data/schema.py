@@ -70,6 +70,10 @@ class Features:
         """For each coordinate, the number of its width; coordinates may share one."""
         return np.repeat(np.arange(len(self._widths)), [width.size for _, width in self._widths])
 
+    @property
+    def coordinates(self) -> int:
+        return len(self.owners)
+
     @cached_property
     def coordinate_names(self) -> list[str]:
         names = self.width_names

@@ -23,6 +23,9 @@ BATCH, DIAGONAL_BATCH = 1024, 128  # these bound the temporaries of ``evaluate``
 class Axes(Protocol):
     """The features of a fit."""
 
+    @property
+    def coordinates(self) -> int: ...
+
     def metric(self, sigma: Any, on: Any = None) -> tuple[Vector, tuple[Warp, ...]]:
         """A width for each coordinate that the warps, applied in turn, leave."""
 
@@ -213,6 +216,16 @@ class Warped(Wrapper):
 
     def resolved(self, axes: Axes) -> Kernel:
         require_record(self.warp)
+        count = axes.coordinates
+        try:
+            kept = self.warp(np.zeros((1, count))).shape == (1, count)
+        except (ValueError, IndexError):
+            kept = False
+        if not kept:
+            raise ValueError(
+                f"The {type(self.warp).__name__} must take and give rows of {count} coordinates. "
+                "A place on the sphere has three, a cycle two, and a category one for each level."
+            )
         return Warped(self.kernel.resolved(axes), self.warp)
 
 

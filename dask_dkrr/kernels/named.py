@@ -96,14 +96,14 @@ class CallableKernel(Kernel):
 class _Columns:
     """The axes of a plain table of numbers."""
 
-    count: int
+    coordinates: int
 
     def metric(self, sigma: Any, on: Any = None) -> tuple[Vector, tuple[Warp, ...]]:
         try:
-            columns = np.arange(self.count)[slice(None) if on is None else np.atleast_1d(on)]
+            columns = np.arange(self.coordinates)[slice(None) if on is None else np.atleast_1d(on)]
             return np.broadcast_to(np.asarray(sigma, float), len(columns)), (Select(columns),)
         except (IndexError, TypeError, ValueError):
             raise ValueError(
-                f"sigma={sigma!r} and on={on!r} do not fit a table of {self.count} columns. "
+                f"sigma={sigma!r} and on={on!r} do not fit a table of {self.coordinates} columns. "
                 "Outside a fit, give numbers and positions."
             ) from None

@@ -60,10 +60,10 @@ def cost(sizes: Sizes, design: Design, memory: float) -> Cost:
         routed += sizes.rows
     centres = _landmarks(sizes, design) or sizes.rows + sizes.unlabeled
     may_grow = design.partitions is None and design.n_basis is None and partitions > 1
-    too_large = design.p != 2 and min(rows, design.n_basis or rows) > penalty.MOST_ROWS
+    remedy = _memory_remedy(sizes, design, memory)
     obstacle = (
         f"With p={design.p:g}, a partition may have {penalty.MOST_ROWS:,} rows, and these have "
-        f"{rows:,}. Use more partitions, or n_basis."
+        f"{rows:,}. {remedy}."
     )
     return Cost(
         partitions,
@@ -73,9 +73,9 @@ def cost(sizes: Sizes, design: Design, memory: float) -> Cost:
         model_bytes=8 * centres * (sizes.features + sizes.targets),
         entries_per_prediction=centres,
         largest_need=f"A partition of {rows:,} rows",
-        remedy=_memory_remedy(sizes, design, memory),
+        remedy=remedy,
         decided_at_fit=("partitions",) * may_grow,
-        obstacle=obstacle * too_large,
+        obstacle=obstacle * _beyond_lapack(design, rows),
     )
 
 
@@ -171,6 +171,10 @@ def _landmarks(sizes: Sizes, design: Design) -> int:
     return min(design.n_basis or 0, sizes.rows)
 
 
+def _beyond_lapack(design: Design, rows: int) -> bool:
+    return design.p != 2 and min(rows, design.n_basis or rows) > penalty.MOST_ROWS
+
+
 def _entry_bytes(design: Design) -> int:
     return ridge.BYTES_PER_ENTRY if design.p == 2 else penalty.BYTES_PER_ENTRY
 
@@ -197,7 +201,9 @@ def _memory_remedy(sizes: Sizes, design: Design, memory: float) -> str:
     def fits(**settings: Any) -> bool:
         changed = replace(design, **settings)
         rows = _layout(sizes, changed, changed.partitions)[1]
-        return _task_bytes(sizes, changed, rows, memory) <= memory
+        return _task_bytes(sizes, changed, rows, memory) <= memory and not _beyond_lapack(
+            changed, rows
+        )
 
     counts = range(1, sizes.rows + 1)
     landmarks = bisect.bisect(counts, False, key=lambda m: not fits(n_basis=m))

@@ -111,7 +111,7 @@ def _zoom_in(problem: Problem, guess: Estimate, rows: Block, anchors: Matrix) ->
     maximise = problem.likelihood.maximise
     if rows.size <= WHOLE_ROWS:
         # Few rows leave room for several optima, so a short range is tried too.
-        starts = [guess, *[problem.start.scaled(widths=0.05)] * problem.likelihood.free_widths]
+        starts = [guess, problem.start.scaled(0.05)] if problem.likelihood.free_widths else [guess]
         return _Fitted(min((maximise(start, [rows], 30) for start in starts), key=_loss), [rows])
     count = min(NEIGHBOURHOODS, 2 * rows.size // NEIGHBOURHOOD_ROWS)
     near = neighbourhoods.around(
