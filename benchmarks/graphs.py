@@ -16,16 +16,16 @@ from dask.base import collections_to_expr
 
 from dask_dkrr import DKRR, planning
 from dask_dkrr.core.arrays import even_bounds
-from dask_dkrr.data import routing
-from dask_dkrr.data.inputs import open_table
-from dask_dkrr.data.rows import Rows
-from dask_dkrr.data.schema import Features
-from dask_dkrr.data.survey import survey
 from dask_dkrr.execution.resources import Resources
 from dask_dkrr.execution.tasks import flattened
+from dask_dkrr.features.schema import Features
+from dask_dkrr.inputs.opening import open_table
 from dask_dkrr.kernels.radial import RadialKernel
 from dask_dkrr.methods import METHODS
 from dask_dkrr.methods.interface import Job, Source
+from dask_dkrr.passes import routing
+from dask_dkrr.passes.rows import Rows
+from dask_dkrr.passes.survey import survey
 from dask_dkrr.request import Request
 from dask_dkrr.storage.checkpoints import WorkFile
 from dask_dkrr.storage.workspace import Workspace

@@ -9,11 +9,11 @@ import xarray as xr
 from harness import timed, verdict
 
 from dask_dkrr import DKRR
-from dask_dkrr.data.discovery import discover
-from dask_dkrr.data.inputs import open_table
-from dask_dkrr.data.rows import Rows
-from dask_dkrr.data.survey import survey
 from dask_dkrr.execution.resources import Resources
+from dask_dkrr.inputs.discovery import discover
+from dask_dkrr.inputs.opening import open_table
+from dask_dkrr.passes.rows import Rows
+from dask_dkrr.passes.survey import survey
 
 ROWS = 8_000_000
 rng = np.random.default_rng(0)

@@ -17,8 +17,8 @@ __all__ = [
 
 if TYPE_CHECKING:
     from .building_blocks import average, local_fits, shuffle_to_zarr
+    from .clusters.starting import connect
     from .estimator import DKRR, load
-    from .execution.clusters import connect
     from .methods.average.method import SmallPartitionsWarning
     from .storage.resuming import resumable
 
@@ -30,7 +30,7 @@ _HOMES = {
     "local_fits": "building_blocks",
     "shuffle_to_zarr": "building_blocks",
     "SmallPartitionsWarning": "methods.average.method",
-    "connect": "execution.clusters",
+    "connect": "clusters.starting",
     "resumable": "storage.resuming",
 }
 

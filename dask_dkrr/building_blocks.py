@@ -8,17 +8,17 @@ import numpy as np
 from dask.delayed import Delayed
 
 from .core.arrays import Block
-from .data.inputs import NO_USABLE_ROW, open_table, refuse_leak
-from .data.rows import Rows
-from .data.schema import Features, Targets
-from .data.shuffled_store import write_shuffled
-from .data.survey import Survey, survey
 from .execution import blas
 from .execution.resources import Resources
 from .execution.tasks import task, tree_reduce
+from .features.schema import Features, Targets
+from .files.shuffled_store import write_shuffled
+from .inputs.opening import NO_USABLE_ROW, open_table, refuse_leak
 from .kernels.base import Kernel
 from .methods.average.local import Average, LocalSolver, combine
 from .methods.average.method import AVERAGE
+from .passes.rows import Rows
+from .passes.survey import Survey, survey
 from .planning import measure
 from .predictor import Component, Predictor
 from .regressor import Regressor

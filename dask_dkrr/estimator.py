@@ -7,7 +7,8 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
-from . import fitting, views
+from . import fitting
+from .diagnostics import views
 from .regressor import Regressor, restore
 from .storage.folders import PathLike
 

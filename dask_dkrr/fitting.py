@@ -12,23 +12,23 @@ import numpy as np
 from . import planning
 from .core.arrays import Block, Vector
 from .core.record import record
-from .data.crowds import covered
-from .data.placeholders import refuse_placeholders
-from .data.scans import Scan
-from .data.schema import Features, Targets
-from .data.survey import Survey, survey
-from .data.table import Table
 from .execution import blas
 from .execution.resources import Resources
+from .features.schema import Features, Targets
 from .kernels.base import unwarped
 from .kernels.named import CallableKernel
 from .kernels.radial import RadialKernel
 from .methods import METHODS
 from .methods.interface import Fit, Job, Source
+from .passes.crowds import covered
+from .passes.scans import Scan
+from .passes.survey import Survey, survey
 from .predictor import Component, Predictor
 from .request import Request
 from .solving import solve
 from .storage.workspace import Workspace
+from .tables.placeholders import refuse_placeholders
+from .tables.table import Table
 from .tuning.choice import Choice, choose, like_targets, sample_rows
 from .tuning.validate.trials import HeldOut
 

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 
 from dask.utils import format_bytes
 
-from . import views
-from .data.footprint import MAP_BITS
-from .data.holding import held_bytes
-from .data.rows import BLOCK_COPIES, block_chunks
-from .data.schema import Features
-from .data.table import Table, names_of
+from .diagnostics import views
 from .execution.resources import IDLE_PROCESS_BYTES, Resources
+from .features.footprint import MAP_BITS
+from .features.schema import Features
 from .methods import METHODS
 from .methods.interface import Cost, Sizes
+from .passes.holding import held_bytes
+from .passes.rows import BLOCK_COPIES, block_chunks
 from .request import Request
 from .storage.workspace import Workspace
+from .tables.table import Table, names_of
 
 FOOTPRINT_BYTES = 2**MAP_BITS // 8  # a model's record of where its data were, at most
 

@@ -10,20 +10,20 @@ import numpy as np
 from .core.arrays import Block, Matrix, Vector
 from .core.moments import Moments
 from .core.record import record
-from .data.footprint import MOST_AXES, Footprint
-from .data.inputs import open_table
-from .data.outputs import RowFunction, apply_to
-from .data.rows import Rows
-from .data.schema import Features, Targets
-from .data.survey import Survey
-from .data.table import names_of
 from .execution.resources import Resources
 from .execution.tasks import shared, tree_reduce
+from .features.footprint import MOST_AXES, Footprint
+from .features.schema import Features, Targets
+from .inputs.opening import open_table
+from .inputs.outputs import RowFunction, apply_to
 from .linalg import backends
 from .observations.noise import Noise
+from .passes.rows import Rows
+from .passes.survey import Survey
 from .solvers.model import Model
 from .storage.folders import PathLike
 from .storage.parts import RecentParts
+from .tables.table import names_of
 
 FEW_ROWS = 1000  # these take less time than reading one stored part
 

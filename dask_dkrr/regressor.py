@@ -10,21 +10,21 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from . import fitting, planning
-from .data.dates import plain_durations
-from .data.discovery import discover
-from .data.inputs import open_table, refuse_leak
-from .data.schema import Features, Targets
-from .data.table import Table
-from .data.tabular import Count
 from .execution.devices import running_on
 from .execution.schedulers import safe_after_fork
+from .features.schema import Features, Targets
+from .inputs.discovery import discover
+from .inputs.opening import open_table, refuse_leak
+from .inputs.tabular import Count
 from .kernels import Kernel
 from .observations import Loss
 from .request import Request
 from .storage.folders import PathLike
-from .storage.kernel_marks import KernelMark
-from .storage.models import load_model, save_model
-from .storage.pickling import self_contained
+from .storage.saved.kernel_marks import KernelMark
+from .storage.saved.models import load_model, save_model
+from .storage.saved.pickling import self_contained
+from .tables.dates import plain_durations
+from .tables.table import Table
 
 Kind = TypeVar("Kind", bound="Regressor")
 
@@ -130,7 +130,7 @@ class Regressor:
 
     def plot(self) -> Any:
         """A matplotlib figure of the held-out fit, the residuals and each feature's relevance."""
-        from .plot import plot_fit  # matplotlib is optional
+        from .diagnostics.plot import plot_fit  # matplotlib is optional
 
         return plot_fit(self._result)
 

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from .data.survey import survey
 from .execution.resources import factoring
 from .methods import METHODS
 from .methods.interface import Fit, Job, Source
 from .observations.losses import Loss, Reweighting
 from .observations.noise import Noise
+from .passes.survey import survey
 from .storage.parts import discard_parts
 from .tuning.choice import Choice
 

@@ -5,15 +5,15 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from dataclasses import asdict
 from typing import Any
 
-from .. import views
-from ..data.files import grids, transfer, writing
-from ..data.files.formats import open_file
-from ..data.files.source import Reading, Source
-from ..data.files.variables import Query, scoring_data, training_data
+from ..diagnostics import views
 from ..execution.devices import require
+from ..files import grids, transfer, writing
+from ..files.opening import open_file
+from ..files.source import Reading, Source
+from ..files.variables import Query, scoring_data, training_data
 from ..regressor import Regressor, restore
 from ..request import Request
-from ..storage import models
+from ..storage.saved import models
 
 Files = tuple[str, ...]
 Given = dict[str, Any]

@@ -34,7 +34,7 @@ def on_cluster(command: Command) -> Command:
 
     @functools.wraps(command)
     def placed(**arguments: Any) -> Any:
-        from ..execution.clusters import connect, unconnected
+        from ..clusters.starting import connect, unconnected
         from ..storage.resuming import resumable
 
         where = {name: arguments.pop(name) for name in OPTIONS}

@@ -11,10 +11,10 @@ from dask.utils import format_bytes
 
 from ..core.arrays import Block, Matrix, Vector
 from ..core.record import record
-from ..data.rows import Rows
-from ..data.survey import Survey
 from ..execution.resources import Resources
 from ..kernels.base import Kernel, Warp
+from ..passes.rows import Rows
+from ..passes.survey import Survey
 from ..solvers.model import Model
 from ..storage.workspace import Workspace
 

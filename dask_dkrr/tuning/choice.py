@@ -14,8 +14,8 @@ import numpy as np
 
 from ..core.arrays import Vector
 from ..core.record import record
-from ..data.schema import Features
 from ..execution.resources import local_threads
+from ..features.schema import Features
 from ..kernels.base import Kernel, Warp, unwarped
 from ..kernels.radial import Frame, RadialKernel
 from ..methods import METHODS

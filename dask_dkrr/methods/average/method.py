@@ -15,11 +15,11 @@ from dask.utils import format_bytes
 from ...core.arrays import Block, Indices, Matrix, concatenate, even_bounds
 from ...core.hashing import Purpose, salt
 from ...core.record import record
-from ...data.shuffle import random_ranges
 from ...execution.resources import factoring
 from ...execution.tasks import shared, task, tree_reduce
 from ...kernels.base import Kernel
 from ...linalg.cpu import BATCH_ROWS
+from ...passes.shuffle import random_ranges
 from ...solvers import penalty, ridge
 from ...solvers.basis import Basis
 from ...solvers.capacity import ROWS_PER_DIMENSION, equivalent_lam, rows_needed

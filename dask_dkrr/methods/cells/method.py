@@ -13,13 +13,13 @@ from dask.delayed import Delayed
 
 from ...core.arrays import Block, Indices, Matrix, Vector
 from ...core.record import record
-from ...data.routing import route
 from ...execution.resources import MOST_PIECES
 from ...execution.tasks import Hint, shared, task, tree_reduce
 from ...kernels.base import Kernel
 from ...kernels.expansion import Expansion
 from ...kernels.formulas import formulas_of
 from ...kernels.radial import Frame
+from ...passes.routing import route
 from ...solvers import ridge
 from ...solvers.cutting import CellShape
 from ...solvers.neighbours import is_thin, merge_duplicates

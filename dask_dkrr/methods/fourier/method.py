@@ -9,12 +9,12 @@ import numpy as np
 
 from ...core.arrays import Block, Matrix, Vector
 from ...core.record import record
-from ...data.rows import BLOCK_COPIES, block_bytes
-from ...data.survey import Survey
 from ...execution.resources import factoring, local_threads
 from ...execution.tasks import tree_reduce
 from ...kernels.base import Kernel, Warped
 from ...kernels.radial import Frame, RadialKernel
+from ...passes.rows import BLOCK_COPIES, block_bytes
+from ...passes.survey import Survey
 from ...solvers.cutting import CellShape
 from ...solvers.model import Model, WarpedModel
 from ...solvers.neighbours import merge_duplicates

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ...core.arrays import Block, Matrix, concatenate
-from ...data.rows import BLOCK_BYTES, BLOCK_COPIES, Rows, block_bytes
 from ...execution.resources import factoring
 from ...execution.tasks import copied, shared, tree_reduce
 from ...kernels.base import Kernel
 from ...kernels.expansion import Expansion
 from ...linalg.cg import conjugate_gradients
 from ...linalg.cpu import BATCH_ROWS
+from ...passes.rows import BLOCK_BYTES, BLOCK_COPIES, Rows, block_bytes
 from ...solvers.basis import Basis, Equations, solve_normal_equations, summed
 from ...solvers.variance import SampledVariance
 from ..interface import ROWS_PER_CENTRE, Cost, Design, Fit, Job, Method, Sizes, Units

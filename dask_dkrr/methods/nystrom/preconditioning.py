@@ -10,11 +10,11 @@ import numpy as np
 
 from ...core.arrays import Block, Matrix, Vector, concatenate, even_bounds
 from ...core.record import record
-from ...data.survey import Survey
 from ...execution.resources import factoring
 from ...execution.tasks import shared, task
 from ...kernels.expansion import Expansion
 from ...linalg import backends
+from ...passes.survey import Survey
 from ...solvers.basis import Basis, Equations, summed
 from ...solvers.ridge import factor_with_jitter, rough_factor, solve_factored
 from ...solvers.variance import SampledVariance

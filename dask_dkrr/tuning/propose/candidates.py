@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 
 from ...core.arrays import Block, Matrix, Vector
-from ...data.patches import patches
 from ...kernels.formulas import FORMULAS
 from ...kernels.radial import RadialKernel
+from ...passes.patches import patches
 from ..constants import (
     DIFFUSE,
     EASY_SUMMARY,

@@ -3,8 +3,8 @@
 import numpy as np
 
 from ...core.arrays import Block, Indices, Matrix, Vector
-from ...data.patches import Anchors
 from ...execution.resources import local_threads
+from ...passes.patches import Anchors
 from ...solvers.neighbours import nearest, search_tree
 from ..constants import CLOSE_PAIRS, PATCH_ROWS, PATCHES, WIDE_NEIGHBOURHOODS, WIDE_ROWS
 

@@ -5,8 +5,8 @@ from functools import partial
 import numpy as np
 
 from ...core.arrays import Block, Vector, concatenate
-from ...data.survey import survey
 from ...methods.interface import Job
+from ...passes.survey import survey
 from ...solvers.neighbours import nearest, search_tree
 from ..constants import FEWEST_PEAKS, MOST_PEAKS, PEAK_HEIGHT
 from ..scales import Scales, carries_weight

@@ -8,11 +8,11 @@ import numpy as np
 
 from ...core.arrays import Block, Matrix, Vector
 from ...core.record import record
-from ...data.survey import survey
 from ...execution.resources import Resources
 from ...execution.tasks import identity, task
 from ...kernels.base import Kernel
 from ...methods.interface import Job, Method, Source
+from ...passes.survey import survey
 from ...solvers.model import Model
 from ...solvers.neighbours import compact_groups
 from ...storage.workspace import Workspace

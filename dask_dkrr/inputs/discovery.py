@@ -1,0 +1,261 @@
+"""Deciding, once and for the model's life, what kind of feature each column is."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from ..features.encodings import (
+    LATITUDE_LIMIT,
+    LONGITUDE_LIMIT,
+    CategoryFeature,
+    DateFeature,
+    Encoding,
+    NumberFeature,
+    SphereFeature,
+)
+from ..features.schema import Features
+from ..passes.column_stats import Census, take_census
+from ..tables import dates
+from ..tables.columns import numbers, text_of
+from ..tables.placeholders import is_placeholder
+from ..tables.projections import Projection, is_angular
+from ..tables.quantities import is_quantity
+from ..tables.roles import LATITUDE, LONGITUDE, TIME, TURNS, holders, listed, plain_units, spelled
+from ..tables.table import Table
+from .tabular import require_names
+
+MOST_LEVELS = 100
+FEW_LEVELS = 8  # so few are no identifiers, as long as one of them repeats
+
+# Numbers as people write them ("1,5", "<0.1", "12 %"), which takes in most spellings of dates.
+_NUMBER_LIKE = re.compile(r"[<>~$€£\s]*[-+−]?[.,]?\d[-\d.,:/'\s]*([eE][-+]?\d+|%|[AP]M)?\s*")
+_ISO_DATE = re.compile(r"\s*\d{4}-\d\d(-\d\d([T ]\d.*)?)?\s*")
+
+
+def discover(table: Table, sphere: Any, period: Any, as_given: bool, read: bool) -> Features:
+    """The features of a table. ``as_given`` keeps one coordinate for each column.
+
+    Unless ``read`` allows a pass over them, columns on disk are judged by name and type alone.
+    """
+    plain = Features.of(table)
+    periods = _periods(period, plain.names)
+    pair = _sphere(sphere, plain.names)
+    _refuse_conflicts(pair, periods, as_given)
+    signs, dtypes, declared = table.signs(), table.dtypes(), table.categorical
+    automatic = isinstance(sphere, str) and not as_given
+    found = [
+        name
+        for role in (LONGITUDE, LATITUDE)
+        for name in holders(signs, role)[:1]
+        if automatic and name not in periods and dtypes[name].kind not in "mM"
+    ]
+    unsure = [name for name in found if (sign := signs[name]) and sign.certainty < 2]
+    inspected = {name for name in plain.names if dtypes[name].kind not in "biufc"}
+    inspected |= {*unsure, *declared}
+    projection = table.projection
+    if projection and not set(projection.names) & set(plain.names):
+        projection = None
+    if projection and is_angular(projection.crs) and projection.names[0] not in (*found, *pair):
+        inspected.add(projection.names[0])
+    census = take_census(table, inspected, read)
+    angles = {name: plain_units(units) for name, units in plain.units.items()}
+    angles = {name: units for name, units in angles.items() if units in TURNS}
+
+    found = [n for n in found if n not in unsure or _in_degrees(census.get(n), signs[n])]
+    if len(found) == 2:
+        pair = (found[0], found[1])
+    elif found and found[0] not in unsure and plain.roles.get(found[0]) == LONGITUDE:
+        periods[found[0]] = TURNS[angles.get(found[0], "degrees")]
+    on_sphere = {name: angles.get(name, "degrees") for name in pair}
+    sphere = SphereFeature(pair, tuple(TURNS[units] for units in on_sphere.values()))
+
+    encodings: list[Encoding] = []
+    ignored = dict(table.ignored)
+    for name in plain.names:
+        if name in pair:
+            encodings += [sphere] * (name == min(pair, key=plain.names.index))
+            continue
+        encoding = _encoding(name, dtypes[name].kind, census.get(name), name in declared, as_given)
+        if name in periods:
+            encoding = _with_period(
+                encoding, periods[name], name in inspected and name not in census
+            )
+        if isinstance(encoding, CategoryFeature):
+            others = table.only(set(plain.names) - {name, *ignored})
+            (source,) = table.only([name]).features
+            rows = math.prod(table.shape[axis] for axis in source.layout.axes)
+            reason = _why_no_category(census[name], rows, name in declared)
+            if reason and others.spans == table.spans:
+                ignored[name] = reason
+                continue
+            _require_few_levels(encoding)
+        encodings.append(encoding)
+
+    names = tuple(name for name in plain.names if name not in ignored or not table.named)
+    dated = [each.names[0] for each in encodings if isinstance(each, DateFeature)]
+    roles = dict(zip(pair, (LONGITUDE, LATITUDE), strict=False))
+    roles |= {name: role for name, role in plain.roles.items() if role not in roles.values()}
+    if len(dated) == 1 and TIME not in roles.values():
+        roles[dated[0]] = TIME
+    units = plain.units | on_sphere
+    passes = int(any(field.unread for field in table.only(census).features))
+    return Features(
+        names,
+        table.named,
+        tuple(encodings),
+        roles,
+        units,
+        ignored,
+        passes,
+        _centred(projection, census),
+    )
+
+
+def _centred(projection: Projection | None, census: Mapping[str, Census]) -> Projection | None:
+    """With the middle of an x that is an angle, so that others can be brought to the same turn."""
+    if projection and is_angular(projection.crs):
+        x = census.get(projection.names[0])
+        return replace(projection, middle=float(np.mean(x.extremes)) if x and x.extremes else None)
+    return projection
+
+
+def _named(keys: Iterable[Any], names: tuple[str, ...], setting: str) -> tuple[str, ...]:
+    """A feature is given by its name or its position."""
+    keys = [
+        names[int(k)] if isinstance(k, Integral) and 0 <= int(k) < len(names) else k for k in keys
+    ]
+    keys = spelled(keys, names)
+    require_names(keys, names, f"{setting} names a feature that is not there: X")
+    return tuple(keys)
+
+
+def _sphere(sphere: Any, names: tuple[str, ...]) -> tuple[str, ...]:
+    if sphere is None or (isinstance(sphere, str) and sphere == "auto"):
+        return ()
+    keys = sphere if isinstance(sphere, list | tuple) else ()
+    pair = _named(keys, names, "sphere")
+    if len(pair) != 2 or pair[0] == pair[1]:
+        raise ValueError(
+            f"sphere={sphere!r} is not valid. Give the names of longitude and latitude, such as "
+            "('lon', 'lat'), or 'auto', or None."
+        )
+    return pair
+
+
+def _periods(period: Any, names: tuple[str, ...]) -> dict[str, Any]:
+    if period is not None and not isinstance(period, Mapping):
+        raise ValueError(
+            f"period={period!r} is not valid. Give a dict by feature, such as {{'angle': 360}} "
+            "or {'time': '1 year'}."
+        )
+    return (
+        dict(zip(_named(period, names, "period"), period.values(), strict=True)) if period else {}
+    )
+
+
+def _refuse_conflicts(pair: tuple[str, ...], periods: Mapping[str, Any], as_given: bool) -> None:
+    if as_given and (pair or periods):
+        raise ValueError(
+            f"{'sphere' if pair else 'period'} conflicts with a callable kernel, which sees the "
+            "rows as given. Put the geometry inside the callable, or use a named kernel."
+        )
+    if both := [name for name in pair if name in periods]:
+        raise ValueError(f"sphere and period both name {listed(both)}. Leave one of the two out.")
+
+
+def _in_degrees(census: Census | None, sign: Any) -> bool:
+    limit = LATITUDE_LIMIT if sign.role == LATITUDE else LONGITUDE_LIMIT
+    if census is None or not _are_numbers(census):
+        return census is None
+    values = _numbers(census)
+    return bool(is_placeholder(values[abs(values) > limit]).all())  # the sphere will refuse those
+
+
+def _numbers(census: Census) -> Any:
+    return numbers(census.values, "").astype(float)
+
+
+def _are_numbers(census: Census) -> bool:
+    try:
+        _numbers(census)
+    except (ValueError, TypeError):
+        return False
+    return not any(map(dates.is_dated, census.counts))
+
+
+def _encoding(
+    name: str, kind: str, census: Census | None, declared: bool, as_given: bool
+) -> Encoding:
+    if census is None or not len(census.values):
+        calendar = dates.ELAPSED if kind == "m" else dates.STANDARD
+        return DateFeature((name,), calendar) if kind in "mM" else NumberFeature((name,))
+    if any(map(is_quantity, census.counts)):
+        raise ValueError(
+            f"Column {name!r} holds pint quantities one by one. Give their magnitudes in one unit, "
+            "or a column of pint-pandas."
+        )
+    if not declared:
+        if _are_numbers(census):
+            return NumberFeature((name,))
+        if _share(census, lambda v: dates.is_dated(v) or _ISO_DATE.fullmatch(text_of(v))) >= 0.5:
+            values, found = dates.instants(census.values, name)
+            origin = 0 if as_given else int(dates.whole_seconds(values).min())
+            return DateFeature((name,), found or dates.STANDARD, origin)
+        _refuse_misread_numbers(name, census)
+    return CategoryFeature((name,), tuple(sorted(set(map(text_of, census.counts)))), as_given)
+
+
+def _with_period(encoding: Encoding, period: Any, unread: bool) -> Encoding:
+    if unread and isinstance(period, str):  # only its period tells that this column holds dates
+        encoding = DateFeature(encoding.names)
+    try:
+        length = encoding.length(period)
+    except (ValueError, TypeError):
+        length = math.nan
+    if isinstance(encoding, DateFeature | NumberFeature) and 0 < length < math.inf:
+        return replace(encoding, period=length)
+    raise ValueError(
+        f"period={period!r} does not suit {encoding.names[0]!r}. Give a positive number in its own "
+        "units for a number, or a duration such as '1 year' for a date."
+    )
+
+
+def _share(census: Census, test: Any) -> float:
+    """The share of the values, or of the rows if that is more, that pass a test."""
+    passed = [bool(test(value)) for value in census.values]
+    rows = list(census.counts.values()) or None
+    return float(max(np.mean(passed), np.average(passed, weights=rows)))
+
+
+def _refuse_misread_numbers(name: str, census: Census) -> None:
+    if _share(census, lambda value: _NUMBER_LIKE.fullmatch(text_of(value))) >= 0.5:
+        odd = sorted(text_of(v) for v in census.counts if not _are_numbers(Census([], {v: 1})))
+        raise ValueError(
+            f"Column {name!r} looks like numbers or dates, but holds text such as "
+            f"{listed(odd[:3])}. Convert it with pandas.to_numeric(errors='coerce') or "
+            "pandas.to_datetime; or, if it holds categories, with .astype('category')."
+        )
+
+
+def _why_no_category(census: Census, rows: int, declared: bool) -> str | None:
+    levels, filled = len(census.counts), sum(census.counts.values())
+    if declared and levels <= MOST_LEVELS:
+        return None
+    if filled < 2 * levels if levels > FEW_LEVELS else filled == levels:
+        return "it is text that names rows, like an ID"
+    if levels <= MOST_LEVELS and 2 * filled < rows:  # as a feature, it would cost most of the rows
+        return "it is text that is mostly blank, like a remark"
+    return None
+
+
+def _require_few_levels(category: CategoryFeature) -> None:
+    if len(category.levels) > MOST_LEVELS:
+        raise ValueError(
+            f"Column {category.names[0]!r} has more than {MOST_LEVELS} levels, the most that a "
+            "category may have. Group its rare levels, describe them by numbers, or drop it."
+        )

@@ -1,0 +1,1 @@
+"""Checks on inputs that are still backed by their files."""

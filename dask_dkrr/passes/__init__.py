@@ -1,0 +1,1 @@
+"""Passes over a table's rows, in bounded memory and whatever its chunks."""

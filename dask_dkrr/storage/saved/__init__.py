@@ -1,0 +1,1 @@
+"""Whole models, as folders and as pickles."""
