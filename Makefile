@@ -29,8 +29,8 @@ docs: .venv/has-plot  ## Rebuild the API reference from the docstrings
 papers: .venv/has-plot  ## Reproduce the papers' claims, and redraw the figures in docs/
 	$(BIN)/python examples/papers.py --out docs/figures
 
-benchmark: .venv/has-benchmark  ## Run one benchmark: make benchmark NAME=average
-	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benchmarks/$(or $(NAME),average).py
+benchmark: .venv/has-benchmark  ## Run one benchmark: make benchmark NAME=methods.average
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks.$(or $(NAME),methods.average)
 
 clean:  ## Remove the environment and all output
 	rm -rf .venv build dist output *.egg-info .*_cache .hypothesis

@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import xarray as xr
-from harness import DATA, FERRET
 from sklearn.datasets import load_digits, make_friedman1, make_friedman3
+
+from benchmarks.harness import DATA, FERRET
 
 
 def at_random(X, y, share=0.1):

@@ -1,12 +1,11 @@
 """Graphs stay small however large the input and the cluster."""
 
 import math
-import runpy
-from pathlib import Path
 
 import pytest
 import zarr
 
+from benchmarks.clusters.graphs import graphs
 from dask_dkrr.execution.resources import Resources
 from dask_dkrr.inputs.opening import open_table
 from dask_dkrr.passes.rows import block_chunks
@@ -26,6 +25,5 @@ def test_ten_billion_rows_make_few_blocks(features, threads, chunk):
 
 
 def test_the_largest_graphs_for_ten_billion_rows_are_small(tmp_path):
-    graphs = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "graphs.py"))["graphs"]
     stages, _ = graphs("average", tmp_path)
     assert [stage.tasks < MOST_TASKS for stage in stages] == [True] * 3

@@ -8,10 +8,19 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import xarray as xr
-from harness import verdict
-from interfaces_common import COMMAND, METHODS, best, new_path, process, ridges, scattered, settings
 from sklearn.kernel_ridge import KernelRidge
 
+from benchmarks.harness import verdict
+from benchmarks.interfaces.common import (
+    COMMAND,
+    METHODS,
+    best,
+    new_path,
+    process,
+    ridges,
+    scattered,
+    settings,
+)
 from dask_dkrr import DKRR
 
 # Prints, for each model in turn, the seconds of a first fit and prediction, and in the compiler.

@@ -1,10 +1,10 @@
 """`DKRR().fit(X, y)` against gradient boosting, with the same call for every data set."""
 
-import datasets
 import numpy as np
-from harness import run, standardised_rmse, timed, uci, verdict
 from sklearn.ensemble import HistGradientBoostingRegressor
 
+from benchmarks import datasets
+from benchmarks.harness import run, standardised_rmse, timed, uci, verdict
 from dask_dkrr import DKRR
 
 

@@ -8,15 +8,14 @@ import itertools
 import time
 from functools import partial
 
-import falkon_peer
 import numpy as np
 import torch
-import torch_peer
 from dask.system import CPU_COUNT
 from distributed import Client
-from harness import run, timed, verdict
 from sklearn.datasets import make_friedman1
 
+from benchmarks.harness import run, timed, verdict
+from benchmarks.peers import falkon_peer, torch_peer
 from dask_dkrr import DKRR
 
 ROWS, QUERIES, LANDMARKS = 10**7, 20_000, 10_000

@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 import scipy.linalg
 import xarray as xr
-from harness import timed, verdict
-from interfaces_common import METHODS, best, new_path, scattered, settings
 from sklearn.metrics.pairwise import rbf_kernel
 from threadpoolctl import threadpool_limits
 
+from benchmarks.harness import timed, verdict
+from benchmarks.interfaces.common import METHODS, best, new_path, scattered, settings
 from dask_dkrr import DKRR, cli, load
 from dask_dkrr.core.arrays import Block
 from dask_dkrr.kernels.radial import RadialKernel

@@ -4,14 +4,14 @@ import multiprocessing
 import tempfile
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
-import datasets
-import falkon_peer
 import numpy as np
 import xarray as xr
-from harness import PeakMemory, refit, run, standardised_rmse, timed, uci, verdict
 from scipy.interpolate import RBFInterpolator
 from threadpoolctl import threadpool_limits
 
+from benchmarks import datasets
+from benchmarks.harness import PeakMemory, refit, run, standardised_rmse, timed, uci, verdict
+from benchmarks.peers import falkon_peer
 from dask_dkrr import DKRR
 
 
@@ -26,7 +26,7 @@ def against_falkon(name):
         return
     # Its iteration stalls at the tiny lam that suits exact local fits.
     paths = falkon_peer.race(name, problem, model, 10_000, 20, storing=[True], least_lam=1e-7)
-    falkon_peer.compare(name, paths, seconds, error, target=50)
+    falkon_peer.compare(name, paths, seconds, error, stored=50)
 
 
 def kin40k():

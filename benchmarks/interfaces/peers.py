@@ -4,19 +4,19 @@ from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
-import falkon_peer
 import numpy as np
-from harness import refit, standardised_rmse, timed
-from interfaces_common import ridges, scattered, surface, warm_up
 from scipy.interpolate import RBFInterpolator
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 
+from benchmarks.harness import refit, standardised_rmse, timed
+from benchmarks.interfaces.common import ridges, scattered, surface, warm_up
+from benchmarks.peers import falkon_peer
 from dask_dkrr import DKRR
 
-FIGURE = Path(__file__).parents[1] / "docs" / "figures" / "error-against-time.png"
+FIGURE = Path(__file__).parents[2] / "docs" / "figures" / "error-against-time.png"
 
 
 def boosting(trees=1000):

@@ -1,13 +1,12 @@
-"""The whole product as users meet it: `python benchmarks/interfaces.py [part ...]`."""
+"""The whole product as users meet it: `python -m benchmarks.interfaces [part ...]`."""
 
 import warnings
 
-from harness import run
-from interfaces_doors import arrays, chunks, cluster, command, features, tuning, wide
-from interfaces_limits import growth, kernels, solves, storage
-from interfaces_peers import accuracy, shapes
-from interfaces_start import compilation, small
-
+from benchmarks.harness import run
+from benchmarks.interfaces.doors import arrays, chunks, cluster, command, features, tuning, wide
+from benchmarks.interfaces.limits import growth, kernels, solves, storage
+from benchmarks.interfaces.peers import accuracy, shapes
+from benchmarks.interfaces.start import compilation, small
 from dask_dkrr import SmallPartitionsWarning
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The synthetic problems of `interfaces.py`, and its ways to time."""
+"""The synthetic problems of the interfaces' benchmarks, and their ways to time."""
 
 import atexit
 import functools
@@ -8,9 +8,9 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from harness import timed
 from numba.core.event import install_recorder
 
+from benchmarks.harness import timed
 from dask_dkrr import DKRR
 
 COMMAND = Path(sys.executable).with_name("dkrr")

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import zarr
-from harness import verdict
 
+from benchmarks.harness import verdict
 from dask_dkrr import DKRR
 
 SMOOTH = {"kernel": "gaussian", "sigma": 0.15, "lam": 1e-7}

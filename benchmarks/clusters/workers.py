@@ -5,8 +5,8 @@ import tempfile
 import numpy as np
 import zarr
 from distributed import Client
-from harness import run, timed, verdict
 
+from benchmarks.harness import run, timed, verdict
 from dask_dkrr import DKRR
 
 SMOOTH = {"kernel": "matern32", "sigma": 0.2, "lam": 1e-6}

@@ -13,8 +13,8 @@ from pathlib import Path
 import dask
 import dask.array as da
 import numpy as np
-from harness import timed, verdict
 
+from benchmarks.harness import timed, verdict
 from dask_dkrr import DKRR, connect
 
 BLOCKS, BLOCK_ROWS, SECONDS_PER_BLOCK = 16, 100_000, 7
@@ -27,7 +27,7 @@ def slowly(block):
 
 
 def main():
-    slurm = runpy.run_path(str(Path(__file__).parents[1] / "tests" / "slurm.py"))
+    slurm = runpy.run_path(str(Path(__file__).parents[2] / "tests" / "slurm.py"))
     logging.getLogger("dask_dkrr").addHandler(logging.StreamHandler())
     logging.getLogger("dask_dkrr").setLevel(logging.INFO)
     X = da.random.default_rng(0).random((BLOCKS * BLOCK_ROWS, 3), chunks=(BLOCK_ROWS, 3))

@@ -4,11 +4,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-import graphs
 from dask.utils import format_bytes
-from harness import verdict
-from resume import CASES, write_rows
 
+from benchmarks.clusters import graphs
+from benchmarks.clusters.resume import CASES, write_rows
+from benchmarks.harness import verdict
 from dask_dkrr import DKRR, connect, resumable
 from dask_dkrr.methods import METHODS
 

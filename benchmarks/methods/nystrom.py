@@ -1,12 +1,12 @@
 """`nystrom` with 2,000 landmarks against scikit-learn and Falkon, all with the same settings."""
 
-import falkon_peer
-from harness import refit, run, standardised_rmse, timed, uci, verdict
 from sklearn.datasets import make_friedman1
 from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 
+from benchmarks.harness import refit, run, standardised_rmse, timed, uci, verdict
+from benchmarks.peers import falkon_peer
 from dask_dkrr import DKRR
 
 LANDMARKS = 2000
@@ -47,22 +47,22 @@ def scikit_learn():
     verdict("speed-up over scikit-learn", fastest / seconds, at_least=20)
 
 
-def against_falkon(label, problem, iterations, target):
+def against_falkon(label, problem, iterations, **targets):
     model, seconds, error = ours(label, problem)
     if not falkon_peer.AVAILABLE:
         print("Falkon is not importable, so it was left out.")
         return
     drawn = model._fitted.predictor.components[0].model.centres  # the same luck for both
     paths = falkon_peer.race(label, problem, model, drawn, iterations)
-    falkon_peer.compare(label, paths, seconds, error, target)
+    falkon_peer.compare(label, paths, seconds, error, **targets)
 
 
 def kin40k():
-    against_falkon("kin40k", uci("kin40k"), 20, target=4)
+    against_falkon("kin40k", uci("kin40k"), 20, recomputed=4)
 
 
 def half_a_million():
-    against_falkon("friedman 500,000", friedman(500_000), 8, target=5)
+    against_falkon("friedman 500,000", friedman(500_000), 8, recomputed=5, stored=5)
 
 
 if __name__ == "__main__":

@@ -8,10 +8,10 @@ import numpy as np
 from dask.system import CPU_COUNT
 from dask_ml.ensemble import BlockwiseVotingRegressor
 from distributed import Client
-from harness import standardised_rmse, timed, uci, verdict
 from sklearn.kernel_ridge import KernelRidge
 from threadpoolctl import threadpool_limits
 
+from benchmarks.harness import standardised_rmse, timed, uci, verdict
 from dask_dkrr import DKRR, SmallPartitionsWarning
 
 ROWS, SIGMA, LAM = 2000, 3.0, 1e-6

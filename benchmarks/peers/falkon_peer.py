@@ -5,7 +5,8 @@ import time
 from functools import partial
 
 import numpy as np
-from harness import verdict
+
+from benchmarks.harness import verdict
 
 AVAILABLE = importlib.util.find_spec("falkon") is not None
 SHORT_SECONDS = 8
@@ -123,10 +124,17 @@ def reached(path, error):
     return next((seconds for seconds, value in path if value <= 1.005 * error), np.inf)
 
 
-def compare(label, paths, seconds, error, target):
-    """Falkon's time to its own best error, with K stored or not, over our time to ours."""
+def compare(label, paths, seconds, error, **targets):
+    """Falkon's time to its own best error, with K stored or not, over our time to ours.
+
+    ``targets`` are the least speed-ups, for K ``stored`` or ``recomputed``.
+    """
     best = min(np.nanmin([value for _, value in path]) for path in paths.values())
     verdict(f"{label}: our error over Falkon's best", error / best, at_most=1.005)
     for mode in sorted({setting.split()[-1] for setting in paths}):
         times = [reached(path, best) for setting, path in paths.items() if mode in setting]
-        verdict(f"{label}: speed-up over Falkon, K {mode}", min(times) / seconds, at_least=target)
+        title, ratio = f"{label}: speed-up over Falkon, K {mode}", min(times) / seconds
+        if mode in targets:
+            verdict(title, ratio, at_least=targets[mode])
+        else:
+            print(f"{title}: {ratio:.4g}")

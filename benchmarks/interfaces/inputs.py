@@ -9,7 +9,8 @@ import dask.dataframe as dd
 import numpy as np
 import xarray as xr
 import zarr
-from interfaces_common import new_path, observed, ridges, surface
+
+from benchmarks.interfaces.common import new_path, observed, ridges, surface
 
 ROWS = 1_000_000
 CHUNK_ROWS = 125_000

@@ -6,12 +6,12 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-import falkon_peer
 import finufft
 import numpy as np
 import zarr
-from harness import PeakMemory, refit, run, timed, verdict
 
+from benchmarks.harness import PeakMemory, refit, run, timed, verdict
+from benchmarks.peers import falkon_peer
 from dask_dkrr import DKRR
 from dask_dkrr.methods.fourier.method import transform_tolerance
 

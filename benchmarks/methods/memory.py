@@ -1,6 +1,7 @@
 """Peak memory of the average: as the rows grow tenfold, and on workers far smaller than the store.
 
-`python benchmarks/memory.py growth` or `cluster` runs one half. It needs 9 GB of temporary space.
+`python -m benchmarks.methods.memory growth` or `cluster` runs one half.
+It needs 9 GB of temporary space.
 """
 
 import multiprocessing
@@ -13,8 +14,8 @@ from pathlib import Path
 import numpy as np
 import zarr
 from distributed import Client
-from harness import PeakMemory, run, timed, verdict
 
+from benchmarks.harness import PeakMemory, run, timed, verdict
 from dask_dkrr import DKRR
 
 PARTITION_ROWS, CHUNK_ROWS, NOISE = 100, 100_000, 0.1
