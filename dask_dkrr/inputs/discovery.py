@@ -19,7 +19,7 @@ from ..features.encodings import (
     SphereFeature,
 )
 from ..features.schema import Features
-from ..passes.column_stats import Census, take_census
+from ..passes.column_stats import ColumnStats, column_stats
 from ..tables import dates
 from ..tables.columns import numbers, text_of
 from ..tables.placeholders import is_placeholder
@@ -62,11 +62,11 @@ def discover(table: Table, sphere: Any, period: Any, as_given: bool, read: bool)
         projection = None
     if projection and is_angular(projection.crs) and projection.names[0] not in (*found, *pair):
         inspected.add(projection.names[0])
-    census = take_census(table, inspected, read)
+    stats = column_stats(table, inspected, read)
     angles = {name: plain_units(units) for name, units in plain.units.items()}
     angles = {name: units for name, units in angles.items() if units in TURNS}
 
-    found = [n for n in found if n not in unsure or _in_degrees(census.get(n), signs[n])]
+    found = [n for n in found if n not in unsure or _in_degrees(stats.get(n), signs[n])]
     if len(found) == 2:
         pair = (found[0], found[1])
     elif found and found[0] not in unsure and plain.roles.get(found[0]) == LONGITUDE:
@@ -80,16 +80,16 @@ def discover(table: Table, sphere: Any, period: Any, as_given: bool, read: bool)
         if name in pair:
             encodings += [sphere] * (name == min(pair, key=plain.names.index))
             continue
-        encoding = _encoding(name, dtypes[name].kind, census.get(name), name in declared, as_given)
+        encoding = _encoding(name, dtypes[name].kind, stats.get(name), name in declared, as_given)
         if name in periods:
             encoding = _with_period(
-                encoding, periods[name], name in inspected and name not in census
+                encoding, periods[name], name in inspected and name not in stats
             )
         if isinstance(encoding, CategoryFeature):
             others = table.only(set(plain.names) - {name, *ignored})
             (source,) = table.only([name]).features
             rows = math.prod(table.shape[axis] for axis in source.layout.axes)
-            reason = _why_no_category(census[name], rows, name in declared)
+            reason = _why_no_category(stats[name], rows, name in declared)
             if reason and others.spans == table.spans:
                 ignored[name] = reason
                 continue
@@ -103,7 +103,7 @@ def discover(table: Table, sphere: Any, period: Any, as_given: bool, read: bool)
     if len(dated) == 1 and TIME not in roles.values():
         roles[dated[0]] = TIME
     units = plain.units | on_sphere
-    passes = int(any(field.unread for field in table.only(census).features))
+    passes = int(any(field.unread for field in table.only(stats).features))
     return Features(
         names,
         table.named,
@@ -112,14 +112,14 @@ def discover(table: Table, sphere: Any, period: Any, as_given: bool, read: bool)
         units,
         ignored,
         passes,
-        _centred(projection, census),
+        _centred(projection, stats),
     )
 
 
-def _centred(projection: Projection | None, census: Mapping[str, Census]) -> Projection | None:
+def _centred(projection: Projection | None, stats: Mapping[str, ColumnStats]) -> Projection | None:
     """With the middle of an x that is an angle, so that others can be brought to the same turn."""
     if projection and is_angular(projection.crs):
-        x = census.get(projection.names[0])
+        x = stats.get(projection.names[0])
         return replace(projection, middle=float(np.mean(x.extremes)) if x and x.extremes else None)
     return projection
 
@@ -168,46 +168,46 @@ def _refuse_conflicts(pair: tuple[str, ...], periods: Mapping[str, Any], as_give
         raise ValueError(f"sphere and period both name {listed(both)}. Leave one of the two out.")
 
 
-def _in_degrees(census: Census | None, sign: Any) -> bool:
+def _in_degrees(stats: ColumnStats | None, sign: Any) -> bool:
     limit = LATITUDE_LIMIT if sign.role == LATITUDE else LONGITUDE_LIMIT
-    if census is None or not _are_numbers(census):
-        return census is None
-    values = _numbers(census)
+    if stats is None or not _are_numbers(stats):
+        return stats is None
+    values = _numbers(stats)
     return bool(is_placeholder(values[abs(values) > limit]).all())  # the sphere will refuse those
 
 
-def _numbers(census: Census) -> Any:
-    return numbers(census.values, "").astype(float)
+def _numbers(stats: ColumnStats) -> Any:
+    return numbers(stats.values, "").astype(float)
 
 
-def _are_numbers(census: Census) -> bool:
+def _are_numbers(stats: ColumnStats) -> bool:
     try:
-        _numbers(census)
+        _numbers(stats)
     except (ValueError, TypeError):
         return False
-    return not any(map(dates.is_dated, census.counts))
+    return not any(map(dates.is_dated, stats.counts))
 
 
 def _encoding(
-    name: str, kind: str, census: Census | None, declared: bool, as_given: bool
+    name: str, kind: str, stats: ColumnStats | None, declared: bool, as_given: bool
 ) -> Encoding:
-    if census is None or not len(census.values):
+    if stats is None or not len(stats.values):
         calendar = dates.ELAPSED if kind == "m" else dates.STANDARD
         return DateFeature((name,), calendar) if kind in "mM" else NumberFeature((name,))
-    if any(map(is_quantity, census.counts)):
+    if any(map(is_quantity, stats.counts)):
         raise ValueError(
             f"Column {name!r} holds pint quantities one by one. Give their magnitudes in one unit, "
             "or a column of pint-pandas."
         )
     if not declared:
-        if _are_numbers(census):
+        if _are_numbers(stats):
             return NumberFeature((name,))
-        if _share(census, lambda v: dates.is_dated(v) or _ISO_DATE.fullmatch(text_of(v))) >= 0.5:
-            values, found = dates.instants(census.values, name)
+        if _share(stats, lambda v: dates.is_dated(v) or _ISO_DATE.fullmatch(text_of(v))) >= 0.5:
+            values, found = dates.instants(stats.values, name)
             origin = 0 if as_given else int(dates.whole_seconds(values).min())
             return DateFeature((name,), found or dates.STANDARD, origin)
-        _refuse_misread_numbers(name, census)
-    return CategoryFeature((name,), tuple(sorted(set(map(text_of, census.counts)))), as_given)
+        _refuse_misread_numbers(name, stats)
+    return CategoryFeature((name,), tuple(sorted(set(map(text_of, stats.counts)))), as_given)
 
 
 def _with_period(encoding: Encoding, period: Any, unread: bool) -> Encoding:
@@ -225,16 +225,16 @@ def _with_period(encoding: Encoding, period: Any, unread: bool) -> Encoding:
     )
 
 
-def _share(census: Census, test: Any) -> float:
+def _share(stats: ColumnStats, test: Any) -> float:
     """The share of the values, or of the rows if that is more, that pass a test."""
-    passed = [bool(test(value)) for value in census.values]
-    rows = list(census.counts.values()) or None
+    passed = [bool(test(value)) for value in stats.values]
+    rows = list(stats.counts.values()) or None
     return float(max(np.mean(passed), np.average(passed, weights=rows)))
 
 
-def _refuse_misread_numbers(name: str, census: Census) -> None:
-    if _share(census, lambda value: _NUMBER_LIKE.fullmatch(text_of(value))) >= 0.5:
-        odd = sorted(text_of(v) for v in census.counts if not _are_numbers(Census([], {v: 1})))
+def _refuse_misread_numbers(name: str, stats: ColumnStats) -> None:
+    if _share(stats, lambda value: _NUMBER_LIKE.fullmatch(text_of(value))) >= 0.5:
+        odd = sorted(text_of(v) for v in stats.counts if not _are_numbers(ColumnStats([], {v: 1})))
         raise ValueError(
             f"Column {name!r} looks like numbers or dates, but holds text such as "
             f"{listed(odd[:3])}. Convert it with pandas.to_numeric(errors='coerce') or "
@@ -242,8 +242,8 @@ def _refuse_misread_numbers(name: str, census: Census) -> None:
         )
 
 
-def _why_no_category(census: Census, rows: int, declared: bool) -> str | None:
-    levels, filled = len(census.counts), sum(census.counts.values())
+def _why_no_category(stats: ColumnStats, rows: int, declared: bool) -> str | None:
+    levels, filled = len(stats.counts), sum(stats.counts.values())
     if declared and levels <= MOST_LEVELS:
         return None
     if filled < 2 * levels if levels > FEW_LEVELS else filled == levels:

@@ -20,7 +20,7 @@ SAMPLED_VALUES = 1024
 
 
 @dataclass(frozen=True)
-class Census:
+class ColumnStats:
     """The extremes of numbers or dates; of anything else, the rows that have each value.
 
     Only the values with the lowest hashes are kept, so their counts are exact and a fair sample.
@@ -34,9 +34,9 @@ class Census:
         return np.fromiter(self.counts, object) if self.counts else np.array(self.extremes)
 
 
-def take_census(table: Table, names: Collection[str], read: bool) -> dict[str, Census]:
+def column_stats(table: Table, names: Collection[str], read: bool) -> dict[str, ColumnStats]:
     """Columns in memory are looked at directly. The rest take one pass, if ``read`` allows it."""
-    found: dict[str, Census] = {}
+    found: dict[str, ColumnStats] = {}
     fields = table.only(names).features
     for field in fields:
         if not field.lazy:
@@ -54,14 +54,14 @@ def take_census(table: Table, names: Collection[str], read: bool) -> dict[str, C
     return found
 
 
-def _count(layout: Layout, categorical: Collection[str], piece: Any) -> dict[str, Census]:
+def _count(layout: Layout, categorical: Collection[str], piece: Any) -> dict[str, ColumnStats]:
     columns = zip(layout.names, layout.columns(piece, 0), strict=True)
-    return {name: _census(name, values.ravel(), name in categorical) for name, values in columns}
+    return {name: _of_column(name, values.ravel(), name in categorical) for name, values in columns}
 
 
-def _census(name: str, column: Vector, categorical: bool) -> Census:
+def _of_column(name: str, column: Vector, categorical: bool) -> ColumnStats:
     if column.dtype.kind in "biufmM" and not categorical:
-        return Census(_extremes(column), {})
+        return ColumnStats(_extremes(column), {})
     try:
         codes, distinct = pd.factorize(column.astype(object))
     except TypeError as error:
@@ -69,17 +69,19 @@ def _census(name: str, column: Vector, categorical: bool) -> Census:
             f"Column {name!r} cannot be a feature ({error}): each argument must be a string, a "
             "date or a number. Convert it, or drop it."
         ) from None
-    return Census([], _lowest(distinct, np.bincount(codes + 1)[1:]))
+    return ColumnStats([], _lowest(distinct, np.bincount(codes + 1)[1:]))
 
 
-def _merge(parts: list[dict[str, Census]]) -> dict[str, Census]:
+def _merge(parts: list[dict[str, ColumnStats]]) -> dict[str, ColumnStats]:
     return {name: _merged([part[name] for part in parts]) for name in parts[0]}
 
 
-def _merged(parts: Sequence[Census]) -> Census:
+def _merged(parts: Sequence[ColumnStats]) -> ColumnStats:
     counts: Counter[Any] = sum((Counter(part.counts) for part in parts), Counter())
     extremes = _extremes(np.array([value for part in parts for value in part.extremes]))
-    return Census(extremes, _lowest(np.fromiter(counts, object), np.array(list(counts.values()))))
+    return ColumnStats(
+        extremes, _lowest(np.fromiter(counts, object), np.array(list(counts.values())))
+    )
 
 
 def _extremes(values: Vector) -> list[Any]:
