@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import cosdg, sindg
 
 from ..core.arrays import Matrix, Vector
 from ..core.record import record
 from ..tables import dates
 from ..tables.columns import finite_numbers, is_blank, numbers, text_of
 from ..tables.placeholders import is_placeholder
-from .circles import on_circle
 
 EARTH_RADIUS = 6371.0088  # the mean radius, in km
 LONGITUDE_LIMIT = 720
@@ -91,8 +91,8 @@ class SphereFeature(Encoding):
                 f"Longitude {self.names[0]!r} holds {marks[0]:g}, which usually marks a missing "
                 "value. Replace it with NaN; or, if it is real, take longitudes modulo 360."
             )
-        east, north = on_circle(longitude, self.turns[0], 1.0)
-        radius, height = on_circle(latitude, self.turns[1], EARTH_RADIUS)
+        east, north = _on_circle(longitude, self.turns[0], 1.0)
+        radius, height = _on_circle(latitude, self.turns[1], EARTH_RADIUS)
         return [radius * east, radius * north, height]
 
 
@@ -158,4 +158,11 @@ class CategoryFeature(Encoding):
 
 
 def _wrapped(values: Vector, period: float) -> list[Vector]:
-    return list(on_circle(values, period, period / math.tau))
+    return _on_circle(values, period, period / math.tau)
+
+
+def _on_circle(values: Vector, period: float, radius: float) -> list[Vector]:
+    """In degrees, quarter turns are exact: all longitudes at a pole are one point."""
+    values = np.asarray(values, float)
+    degrees = (values - period * np.floor(values / period)) / period * 360
+    return [radius * cosdg(degrees), radius * sindg(degrees)]

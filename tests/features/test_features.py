@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from dask_dkrr import DKRR, load
-from dask_dkrr.features.circles import on_circle
+from dask_dkrr.features.encodings import NumberFeature
 
 LAM, N = 1e-3, 200
 rng = np.random.default_rng(0)
@@ -63,9 +63,9 @@ def frame(request):
 
 def test_the_circle_is_accurate_and_exact_at_quarter_turns():
     angles = np.append(rng.uniform(-1000, 1000, 10_000), np.nan)
-    expected = on_ring(angles, 360) * (2 * np.pi / 360)
-    np.testing.assert_allclose(on_circle(angles, 360.0, 1.0), expected, 0, 1e-14)
-    quarters = on_circle(np.array([-90, 0, 90, 180, 630]), 360.0, 1.0)
+    wrapped = NumberFeature(("angle",), 360.0).coordinates
+    np.testing.assert_allclose(wrapped(angles), on_ring(angles, 360), 0, 1e-12)
+    quarters = np.sign(wrapped(np.array([-90, 0, 90, 180, 630])))
     assert quarters.tolist() == [[0, 1, 0, -1, 0], [-1, 0, 1, 0, -1]]
 
 
