@@ -5,7 +5,8 @@ import re
 from pathlib import Path
 
 import dask_dkrr
-from dask_dkrr import theory
+from dask_dkrr import kernels, theory
+from dask_dkrr.observations import Loss
 from dask_dkrr.planning import MethodPlan
 
 
@@ -31,6 +32,13 @@ def reference():
             for call in ("fit", "plan", "predict", "score", "save", "plot"):
                 parts.append(section(f"DKRR.{call}", getattr(dask_dkrr.DKRR, call), 3))
     parts.append(section("MethodPlan", MethodPlan, 2))
+    for name in kernels.__all__:
+        parts.append(section(f"kernels.{name}", getattr(kernels, name), 2))
+        if name == "Kernel":
+            for call in ("evaluate", "warped"):
+                parts.append(section(f"Kernel.{call}", getattr(kernels.Kernel, call), 3))
+    parts.append(section("observations.Loss", Loss, 2))
+    parts.append(section("Loss.weights", Loss.weights, 3))
     for name, item in vars(theory).items():
         if getattr(item, "__module__", None) == theory.__name__ and not name.startswith("_"):
             parts.append(section(f"theory.{name}", item, 2))

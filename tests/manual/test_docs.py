@@ -81,6 +81,6 @@ def test_a_sample_that_is_not_run_names_its_test(page):
     for comment, code in samples(page):
         compile(code, page, "exec")
         if comment:
-            tests = re.findall(r"tests/\w+\.py", comment)
+            tests = re.findall(r"tests/[\w/]+\.py", comment)
             assert tests, comment
             assert all((ROOT / test).exists() for test in tests), comment
