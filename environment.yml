@@ -12,7 +12,7 @@ dependencies:
   - fsspec
   - numba>=0.61
   - numpy>=2
-  - pandas>=2.2
+  - pandas>=2.2.2
   - psutil
   - pyarrow>=16
   - scikit-learn>=1.6

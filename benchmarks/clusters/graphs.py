@@ -12,10 +12,10 @@ from typing import NamedTuple
 import cloudpickle
 import numpy as np
 import zarr
-from dask.base import collections_to_expr
 
 from dask_dkrr import DKRR, planning
 from dask_dkrr.core.arrays import even_bounds
+from dask_dkrr.core.private import collections_to_expr
 from dask_dkrr.execution.resources import Resources
 from dask_dkrr.execution.tasks import flattened
 from dask_dkrr.features.schema import Features

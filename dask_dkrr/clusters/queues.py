@@ -12,6 +12,7 @@ from typing import Any
 import dask
 from dask.utils import parse_timedelta
 
+from ..core.private import job_names
 from ..execution import allocator, remote
 from ..execution.logs import logger
 from . import tls
@@ -82,7 +83,7 @@ class Jobs:
         self._scale([], n=workers)
 
     def replace_lost(self) -> None:
-        now, jobs = time.monotonic(), set(self._cluster.worker_spec)
+        now, jobs = time.monotonic(), job_names(self._cluster)
         names = {str(worker.name) for worker in list(self._cluster.scheduler.workers.values())}
         names |= {name.rpartition("-")[0] for name in names}  # a job may hold several workers
         self._last_seen |= dict.fromkeys(names & jobs, now)
@@ -94,7 +95,7 @@ class Jobs:
             self._scale(lost, jobs=len(jobs) + len(lost))
         except remote.ClusterError as error:
             logger.warning("%s", error)
-            self._last_seen |= dict.fromkeys(set(self._cluster.worker_spec) - jobs, now)  # retry
+            self._last_seen |= dict.fromkeys(job_names(self._cluster) - jobs, now)  # retry
 
     def _scale(self, lost: list[str], **size: int) -> None:
         async def scale() -> None:  # in the cluster's own loop, so that a refusal comes back here

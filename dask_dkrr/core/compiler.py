@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 
 import numba
 import numpy as np
-from numba.core.codegen import get_host_cpu_features
-from numba.core.compiler_lock import global_compiler_lock
+from llvmlite import binding
 from numba.extending import intrinsic, register_jitable
 
 from .loop_cache import LoopCache
+from .private import REFERENCE_COUNTS, global_compiler_lock, set_cache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -37,14 +37,18 @@ if hasattr(os, "register_at_fork"):  # a child would wait for ever for a thread 
 def has_feature(name: str) -> bool:
     """Whether the processor that loops are compiled for has this LLVM feature."""
     chosen = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
-    return f"+{name}" in (get_host_cpu_features() if chosen is None else chosen).split(",")
+    if chosen is not None:
+        return f"+{name}" in chosen.split(",")
+    with suppress(RuntimeError):  # LLVM cannot tell on every platform
+        return binding.get_host_cpu_features().get(name, False)
+    return False
 
 
 def compiled(function: Function) -> Function:
     """Compile ``function`` to run without the GIL, cached on disk where that is possible."""
     loop: Any = numba.njit(**OPTIONS)(function)
     with suppress(RuntimeError, OSError):  # no folder is writable, or there is no source file
-        loop._cache = LoopCache(function)  # as cache=True does; numba has no public way to choose
+        set_cache(loop, LoopCache(function))
     return loop
 
 
@@ -55,7 +59,7 @@ def inner(function: Function) -> Function:
 
 def inlined(function: Function) -> Function:
     """A part of its compiled callers' loops, which allocates nothing."""
-    return register_jitable(forceinline=True, _nrt=False, **OPTIONS)(function)
+    return register_jitable(forceinline=True, **OPTIONS | {REFERENCE_COUNTS: False})(function)
 
 
 def primitive(generator: Callable[..., Any]) -> Callable[..., Any]:

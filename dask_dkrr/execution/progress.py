@@ -11,6 +11,8 @@ from typing import Any
 from dask.callbacks import Callback
 from tqdm import tqdm
 
+from ..core.private import watch_tasks
+
 PATIENCE = 1.0  # seconds before a bar appears
 _TEXT = "{n_fmt}/{total_fmt} tasks, {elapsed} so far, {remaining} to go"
 
@@ -84,23 +86,18 @@ def follow(futures: Sequence[Any], label: str) -> None:
     if (kind := _bar_class()) is None:
         return
     from distributed import futures_of, wait
-    from distributed.diagnostics.progressbar import TextProgressBar
 
     futures = futures_of(futures)
     with suppress(TimeoutError):  # the feed is polled, which would slow short work down
         wait(futures, timeout=PATIENCE)
         return
 
-    class Feed(TextProgressBar):
-        def _draw_bar(self, remaining: int, all: int, **_: Any) -> None:
-            bar.total = all
-            bar.update(all - remaining - bar.n)
-
-        def _draw_stop(self, **_: Any) -> None:
-            pass
+    def report(done: int, total: int) -> None:
+        bar.total = total
+        bar.update(done - bar.n)
 
     with kind(total=len(futures), miniters=0, **_style(label)) as bar:
-        Feed(futures, futures[0].client.scheduler.address)
+        watch_tasks(futures, report)
 
 
 def counted(batches: Iterator[Any], label: str) -> Iterator[Any]:

@@ -12,6 +12,7 @@ import dask
 import dask.system
 import dask.threaded
 
+from ..core.private import worker_threads
 from . import blas, logs, progress, remote
 from .limits import memory_limit
 from .schedulers import current_client, current_worker, local_scheduler, on_threads
@@ -43,7 +44,7 @@ class Resources:
         limits = [worker["memory_limit"] for worker in workers if worker["memory_limit"]]
         if memory is None:
             limit = min(limits) if limits else local_memory()
-            sharers = worker.state.nthreads if (worker := current_worker()) else 1
+            sharers = worker_threads(worker) if (worker := current_worker()) else 1
             memory = int(max(USABLE_SHARE * limit - IDLE_PROCESS_BYTES, limit / 8) / sharers)
         if client:
             threads = max(worker["nthreads"] for worker in workers)

@@ -13,9 +13,10 @@ from typing import Any
 import dask
 import dask.system
 import dask.threaded
-from dask.base import get_scheduler
 from dask.delayed import Delayed
-from dask.utils import ensure_dict
+from dask.highlevelgraph import HighLevelGraph
+
+from ..core.private import get_scheduler
 
 _pools = threading.local()
 _inherited: weakref.WeakSet[Any] = weakref.WeakSet()  # clients whose threads a fork left behind
@@ -89,7 +90,7 @@ def _needs_futures(work: Sequence[Any]) -> bool:
     graphs = {id(each.dask): each.dask for each in work if isinstance(each, Delayed)}
     return bool(futures_of(work)) or any(
         key not in graph
-        for graph in map(ensure_dict, graphs.values())
+        for graph in (HighLevelGraph.merge(each).to_dict() for each in graphs.values())
         for node in graph.values()
         for key in getattr(node, "dependencies", ())
     )

@@ -7,8 +7,9 @@ from typing import Any
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, List, Task, TaskRef
-from dask.utils import ensure_dict, funcname
+from dask.utils import funcname
 
+from ..core.private import DATA_PRODUCER
 from ..linalg import backends
 
 FAN_IN = 8
@@ -56,7 +57,7 @@ def _call(key: Any, function: Callable[..., Any], *arguments: Any) -> Task:
     """
     needs = Task(key, function, *arguments).dependencies
     anywhere = all(str(need).startswith(f"{SHARED}-") for need in needs)
-    return Task(key, function, *arguments, _data_producer=anywhere)
+    return Task(key, function, *arguments, **{DATA_PRODUCER: anywhere})
 
 
 def unique_key(name: str) -> str:
@@ -136,7 +137,7 @@ def wrapped(wrapper: Callable[..., Any], items: dict[Any, Delayed]) -> list[Dela
 
 
 def _graph(items: Sequence[Delayed]) -> dict[Any, Any]:
-    return ensure_dict(HighLevelGraph.merge(*(item.dask for item in items)), copy=True)
+    return HighLevelGraph.merge(*(item.dask for item in items)).to_dict()
 
 
 def _in_one_layer(graph: dict[Any, Any], items: Sequence[Delayed]) -> list[Delayed]:

@@ -7,6 +7,7 @@ from typing import Any
 import xarray as xr
 from xarray.indexes import PandasMultiIndex
 
+from ..core.private import in_memory
 from ..tables.dates import is_dated
 from ..tables.roles import LATITUDE, LONGITUDE, TIME, Sign, holders, sign_of
 
@@ -127,6 +128,6 @@ def _is_id(name: str, array: xr.DataArray) -> bool:
 
 
 def _holds_dates(array: xr.DataArray) -> bool:
-    if array.dtype == object and array.size and array.variable._in_memory:
+    if array.dtype == object and array.size and in_memory(array.variable):
         return is_dated(array.to_numpy().flat[0])
     return array.dtype.kind in "mM"

@@ -9,6 +9,7 @@ import pandas as pd
 import scipy.sparse
 import xarray as xr
 
+from ..core.private import in_memory, labelled, owner
 from ..features.schema import Features
 from ..tables.columns import column_values, unmasked
 from ..tables.projections import Projection, is_geographic
@@ -35,13 +36,7 @@ class Grid:
         """Values on this grid, tied to its map projection. They share its coordinates."""
         projections = list(grid_mappings(self.coords))
         attrs = attrs | ({"grid_mapping": projections[0]} if len(projections) == 1 else {})
-        return xr.DataArray(
-            xr.Variable(self.dims, values, attrs),
-            dict(self.coords.variables),
-            name=name,
-            indexes=dict(self.coords.xindexes),
-            fastpath=True,  # otherwise every coordinate is checked and copied
-        )
+        return labelled(xr.Variable(self.dims, values, attrs), self.coords, name)
 
 
 def is_xarray(X: Any) -> bool:
@@ -213,7 +208,7 @@ def _data_of(X: Any) -> list[xr.Variable]:
 
 
 def _is_chunked(variable: xr.Variable) -> bool:
-    return not variable._in_memory and bool(variable.chunks)  # the first is far quicker to tell
+    return not in_memory(variable) and bool(variable.chunks)  # the first is far quicker to tell
 
 
 def _on_grid(values: Any, sizes: Mapping[Hashable, int], dims: Dims, role: str) -> xr.DataArray:
@@ -262,8 +257,8 @@ def _field(name: str, array: xr.DataArray, dims: Dims, may_be_wide: bool) -> Fie
     elif not isinstance(variable.dtype, np.dtype):
         values = column_values(pd.Series(variable.to_index()))
     else:
-        in_memory = variable._in_memory or isinstance(variable, xr.IndexVariable)
-        values = variable.to_numpy() if in_memory else variable
+        at_hand = in_memory(variable) or isinstance(variable, xr.IndexVariable)
+        values = variable.to_numpy() if at_hand else variable
     names: tuple[str, ...] = (name,)
     if others:
         numbered = tuple(f"{name.lower()}{number}" for number in range(array.sizes[others[0]]))
@@ -298,5 +293,4 @@ def _on_dims(coords: xr.Coordinates, dims: Dims) -> xr.Dataset:
 
 
 def _host(X: Any) -> Any:
-    """The Dataset or DataArray that coordinates were taken from."""
-    return X._data if isinstance(X, xr.Coordinates) else X
+    return owner(X) if isinstance(X, xr.Coordinates) else X

@@ -14,6 +14,7 @@ import xarray as xr
 import zarr
 
 from ..core.arrays import even_bounds
+from ..core.private import in_memory
 from ..features.schema import Features
 from ..passes.holding import counted
 from ..storage.stores import watched
@@ -205,7 +206,7 @@ def _as_array(value: Any, prefix: str) -> Any:
         )
     if isinstance(value, xr.DataArray):
         value = (
-            value.data if value.chunks or value.variable._in_memory else value.chunk("auto").data
+            value.data if value.chunks or in_memory(value.variable) else value.chunk("auto").data
         )
     if isinstance(value, zarr.Array):
         return watched(value)

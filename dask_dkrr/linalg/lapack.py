@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from llvmlite import binding, ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import get_cython_function_address, lower_builtin, type_callable
 
 from ..core.arrays import Indices, Matrix, Vector
 from ..core.compiler import inner
+from ..core.private import cgutils
 
 EPSILON = float(np.finfo(np.float64).eps)
 

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import zarr
 from zarr.abc.store import RangeByteRequest
-from zarr.core.codec_pipeline import BatchedCodecPipeline
 from zarr.storage import FsspecStore, LocalStore
+
+from ..core.private import BatchedCodecPipeline, set_pipeline
 
 BATCH_BYTES = 2**19  # smaller chunks in files are decoded several at a time
 SAMPLED_CHUNKS = 32  # to learn whether an array has zeros
@@ -34,11 +35,9 @@ def watched(array: zarr.Array[Any], fill_is_gap: bool = False, **changes: Any) -
     refuse_pickle(array)
     size = BATCH_BYTES // max(1, math.prod(array.chunks) * array.dtype.itemsize)
     size = max(size, 1) if isinstance(array.store, LocalStore) else 1
-    codecs = BatchedCodecPipeline.from_codecs(plain.codec_pipeline, batch_size=size)  # type: ignore[arg-type]
+    codecs = BatchedCodecPipeline.from_codecs(plain.codec_pipeline, batch_size=size)
     copy = zarr.AsyncArray(replace(plain.metadata, **changes), plain.store_path, plain.config)
-    # Zarr's own way to choose a pipeline is a setting that all threads share.
-    watch = _Watch(**vars(codecs), array=plain, fill_is_gap=fill_is_gap)
-    object.__setattr__(copy, "codec_pipeline", watch)
+    set_pipeline(copy, _Watch(**vars(codecs), array=plain, fill_is_gap=fill_is_gap))
     return zarr.Array(copy)
 
 
@@ -52,7 +51,7 @@ class _Watch(BatchedCodecPipeline):
 
     async def read_batch(self, batch_info: Any, out: Any, drop_axes: Any = ()) -> Any:
         try:
-            result = await super().read_batch(batch_info, out, drop_axes)  # type: ignore[func-returns-value]
+            result = await super().read_batch(batch_info, out, drop_axes)
         except MemoryError:
             raise
         except Exception as error:  # each codec has its own

@@ -6,13 +6,12 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-from dask.array.rechunk import old_to_new
 from dask.array.utils import meta_from_array
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task, TaskRef
-from dask.utils import ensure_dict
 
+from ..core.private import old_to_new
 from ..execution.tasks import unique_key
 
 
@@ -22,7 +21,7 @@ def delayed_blocks(arrays: Sequence[da.Array]) -> list[dict[tuple[int, ...], Del
         return []
     whole = HighLevelGraph.merge(*(array.dask for array in arrays))
     name, tasks = unique_key("blocks"), da.optimize(whole, [a.__dask_keys__() for a in arrays])
-    graph = HighLevelGraph({name: ensure_dict(tasks)}, {name: set()})
+    graph = HighLevelGraph({name: dict(tasks)}, {name: set()})
     return [
         {place: Delayed((a.name, *place), graph, layer=name) for place in np.ndindex(a.numblocks)}
         for a in arrays

@@ -12,10 +12,10 @@ import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
-from dask.base import collections_to_expr
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
+from ..core.private import collections_to_expr
 from ..execution.resources import current_client
 from ..execution.tasks import unique_key
 from .columns import column_values

@@ -5,6 +5,8 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
+from ..core.private import unread_data
+
 QUANTITY = "dask_dkrr_quantity"  # the attribute that holds their class, which can convert them
 
 
@@ -22,7 +24,7 @@ def magnitudes(value: Any) -> tuple[Any, dict[str, Any]]:
 
 
 def dequantified(array: xr.DataArray) -> xr.DataArray:
-    if not is_quantity(array.variable._data):  # the public .data would read a whole file
+    if not is_quantity(unread_data(array.variable)):
         return array
     values, attrs = magnitudes(array.data)
     return xr.DataArray(values, dims=array.dims, name=array.name, attrs=array.attrs | attrs)

@@ -4,8 +4,8 @@ from typing import Any
 
 import zarr
 from dask.utils import natural_sort_key
-from xarray.backends import ZarrStore
 
+from ...core.private import store_of
 from ...inputs.opening import SHUFFLE_MARK
 from ...inputs.stored.origins import fill_is_gap, is_default_zero
 from ...storage.saved.models import FORMAT
@@ -15,16 +15,6 @@ from ..source import ROW, Reading
 from .arrays import Arrays, open_dataset
 
 Dims = tuple[str, ...]
-
-
-class _Members(ZarrStore):
-    """Lets xarray decode arrays that are already open."""
-
-    opened: dict[str, zarr.Array[Any]]
-
-    @property
-    def members(self) -> Any:
-        return self.opened
 
 
 def open_zarr(place: Place, reading: Reading) -> Arrays:
@@ -48,12 +38,12 @@ def open_zarr(place: Place, reading: Reading) -> Arrays:
         arrays = dict(sorted(group.arrays(), key=lambda pair: natural_sort_key(pair[0])))
     except ValueError as error:
         raise ValueError(f"An array of {path} is damaged or not supported: {error}") from error
-    members = _Members(group, "r", use_zarr_fill_value_as_mask=group.metadata.zarr_format == 2)
-    members.opened = {name: _prepared(arrays[name], dims) for name, dims in _dims(arrays).items()}
+    opened = {name: _prepared(arrays[name], dims) for name, dims in _dims(arrays).items()}
     # Without Dask chunks, a task reads many small chunks in one call.
     shuffled = any(SHUFFLE_MARK in array.attrs for array in arrays.values())
+    members = store_of(group, opened)
     data = open_dataset(path, members, reading, engine="store", chunks={} if shuffled else None)
-    return Arrays(path, data[list(members.opened)])
+    return Arrays(path, data[list(opened)])
 
 
 def _prepared(array: zarr.Array[Any], dims: Dims) -> zarr.Array[Any]:

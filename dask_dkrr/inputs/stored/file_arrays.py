@@ -6,6 +6,7 @@ from typing import Any
 
 from xarray.backends import BackendArray
 
+from ...core.private import backend_path
 from .netcdf3 import require_whole
 
 
@@ -24,12 +25,7 @@ class FileArray(BackendArray):
 
 def file_of(backend: Any) -> str | None:
     """The path that an array of rioxarray's or xarray's own reads from, if it is such a one."""
-    if not isinstance(backend, BackendArray):
-        return None
-    if hasattr(backend, "manager"):
-        path = getattr(backend.manager, "_args", [None])[0]
-    else:
-        path = getattr(getattr(backend, "datastore", None), "_filename", None)
+    path = backend_path(backend) if isinstance(backend, BackendArray) else None
     return path if isinstance(path, str) else None
 
 

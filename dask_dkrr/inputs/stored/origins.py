@@ -10,8 +10,8 @@ import xarray as xr
 import zarr
 from dask.array.utils import meta_from_array
 from dask.highlevelgraph import HighLevelGraph
-from xarray.backends.zarr import ZarrArrayWrapper
 
+from ...core.private import ZarrArrayWrapper, is_lazy_wrapper, unread_data
 from ...storage.stores import watched
 from .file_arrays import FileArray, file_of
 
@@ -27,7 +27,7 @@ def zarr_sources(value: Any) -> Iterator[zarr.Array[Any]]:
     elif isinstance(value, xr.Dataset | xr.Coordinates):
         yield from zarr_sources(list(value.variables.values()))
     elif isinstance(value, xr.Variable):
-        yield from zarr_sources(value._data)
+        yield from zarr_sources(unread_data(value))
     elif isinstance(value, list | dict):
         for item in value.values() if isinstance(value, dict) else value:
             if isinstance(item, xr.DataArray | xr.Variable | xr.Coordinates):
@@ -53,7 +53,7 @@ def watching(value: Any, masked: bool = False) -> Any:
         return ZarrArrayWrapper(watched(array, masked or fill_is_gap(array)))
     if path := file_of(value):
         return FileArray(value, path)
-    if _is_wrapper(value) and (inner := watching(value.array, masked)) is not value.array:
+    if is_lazy_wrapper(value) and (inner := watching(value.array, masked)) is not value.array:
         value = copy.copy(value)
         value.array = inner
     return value
@@ -100,11 +100,7 @@ def _originals(array: da.Array) -> dict[str, Any]:
     }
 
 
-def _is_wrapper(value: Any) -> bool:
-    return type(value).__module__.startswith("xarray") and hasattr(value, "array")
-
-
 def _unwrapped(value: Any) -> Any:
-    while _is_wrapper(value):
+    while is_lazy_wrapper(value):
         value = value.array
     return value.get_array() if isinstance(value, ZarrArrayWrapper) else value

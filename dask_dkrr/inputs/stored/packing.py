@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from dask.utils import key_split
-from xarray.coding.common import lazy_elemwise_func
 
+from ...core.private import in_memory, lazy_elemwise_func, unread_data
 from .gaps import LIMITS, Gaps
 from .netcdf3 import require_whole
 from .origins import is_default_zero, watching
@@ -21,16 +21,16 @@ def unpacked(array: xr.DataArray) -> xr.DataArray:
     """The values that the array stands for, with NaN where it has none; as lazy as it was."""
     require_whole(str(array.encoding.get("source", "")))
     variable = array.variable
-    in_memory = variable._in_memory
-    if not in_memory:
-        variable = _with_data(variable, watching(variable._data))
+    at_hand = in_memory(variable)
+    if not at_hand:
+        variable = _with_data(variable, watching(unread_data(variable)))
     if array.dtype.kind in "iuf":
         variable = _with_zeros(array.name, variable)
         if array.name not in array.xindexes:
-            variable = _masked(_decoded(array.name, variable), in_memory)
+            variable = _masked(_decoded(array.name, variable), at_hand)
     if variable is array.variable:
         return array
-    result = array.copy(deep=False, data=variable.load() if in_memory else variable)
+    result = array.copy(deep=False, data=variable.load() if at_hand else variable)
     result.attrs, result.encoding = variable.attrs, variable.encoding
     return result
 
@@ -66,12 +66,12 @@ def _decoded(name: Any, variable: xr.Variable) -> xr.Variable:
     variable = variable.copy(deep=False)
     variable.attrs = {key: value for key, value in variable.attrs.items() if key not in stale}
     variable.encoding = {k: v for k, v in variable.encoding.items() if k not in variable.attrs}
-    return xr.conventions.decode_cf_variable(
-        name, variable, decode_times=False, decode_timedelta=False
-    )
+    alone = xr.Dataset({name: variable})
+    decoded = xr.decode_cf(alone, decode_times=False, decode_coords=False, decode_timedelta=False)
+    return decoded.variables[name]
 
 
-def _masked(variable: xr.Variable, in_memory: bool) -> xr.Variable:
+def _masked(variable: xr.Variable, at_hand: bool) -> xr.Variable:
     """Arithmetic keeps a variable's limits, which then no longer apply, but drops its encoding."""
     if "dtype" not in variable.encoding or not isinstance(variable.dtype, np.dtype):
         return variable
@@ -80,7 +80,7 @@ def _masked(variable: xr.Variable, in_memory: bool) -> xr.Variable:
     # In place, as by ``-=``, it keeps both.
     if variable.chunks and key_split(variable.data.name) in _ARITHMETIC:
         return variable
-    if in_memory and _lies_outside(variable.values, gaps):
+    if at_hand and _lies_outside(variable.values, gaps):
         return variable
     variable = _mapped(variable, gaps, np.result_type(variable.dtype, np.float32))
     variable.attrs = {key: value for key, value in variable.attrs.items() if key not in LIMITS}
@@ -97,10 +97,10 @@ def _lies_outside(values: Any, gaps: Gaps) -> bool:
 
 def _mapped(variable: xr.Variable, function: Any, dtype: Any) -> xr.Variable:
     """Unlike ``apply_ufunc``, this leaves unread a variable that has no Dask chunks."""
-    return _with_data(variable, lazy_elemwise_func(variable._data, function, dtype))
+    return _with_data(variable, lazy_elemwise_func(unread_data(variable), function, dtype))
 
 
 def _with_data(variable: xr.Variable, data: Any) -> xr.Variable:
-    if data is variable._data:
+    if data is unread_data(variable):
         return variable
     return xr.Variable(variable.dims, data, variable.attrs, variable.encoding)

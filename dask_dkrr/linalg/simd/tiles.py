@@ -14,12 +14,11 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
-from numba.np.arrayobj import populate_array
 from numpy.polynomial import Chebyshev, Polynomial
 
 from ...core.compiler import has_feature, primitive
+from ...core.private import array_value, cgutils, populate_array
 
 ROWS = 8 if has_feature("avx512f") else 4  # eight registers, with AVX-512 or AVX2
 ROW_BYTES = 64
@@ -178,7 +177,7 @@ def empty(context: Any, n: Any, m: Any, like: Any) -> Any:
         memory = context.nrt.meminfo_alloc_aligned(builder, builder.mul(n, pitch), ROW_BYTES)
         data = builder.bitcast(context.nrt.meminfo_data(builder, memory), array.data.type)
         populate_array(array, data, [n, m], [pitch, itemsize], itemsize, memory)
-        return array._getvalue()
+        return array_value(array)
 
     return kind(types.intp, types.intp, like), generate
 
