@@ -231,16 +231,21 @@ def test_a_damaged_checkpoint_is_made_again(harm, tmp_path, saves):
 
 @pytest.mark.parametrize("harm", [*HARMS, "rows changed"])
 def test_damaged_routed_rows_are_named(harm, tmp_path, saves, monkeypatch):
+    """The damage goes all through the rows, as finished partitions are not read again."""
+
     def change_rows(path):
         words = np.fromfile(path, np.int64)
-        words[len(words) // 10 :] ^= 1  # all through, as finished partitions are not read again
+        words[len(words) // 10 :] ^= 1
         words.tofile(path)
+
+    def cut_rows(path):
+        path.write_bytes(path.read_bytes()[: path.stat().st_size // 10])
 
     go_out_of_core(monkeypatch)
     model = estimator("average", workdir=tmp_path)
     saves.of(model.fit, *lazy_rows(), limit=30)
     (path,) = tmp_path.glob("checkpoints-*/rows-*/0")
-    HARMS.get(harm, change_rows)(path)
+    (HARMS | {"cut short": cut_rows, "rows changed": change_rows})[harm](path)
     with pytest.raises(OSError, match=f"{path} is damaged"):
         model.fit(*lazy_rows())
     path.unlink()

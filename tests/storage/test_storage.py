@@ -149,7 +149,7 @@ def test_an_interrupt_after_the_last_write_keeps_the_new_model(saved, monkeypatc
 KILLED_SAVES = """
 import itertools, os, shutil, signal, sys
 import numpy as np
-from dask_dkrr.storage.models import save_model
+from dask_dkrr.storage.saved.models import save_model
 
 root, old = sys.argv[1:]
 for step in itertools.count():
