@@ -44,7 +44,8 @@ def product(scaling: Scaling, A: Matrix, B: Matrix, vectors: Matrix) -> Matrix:
     queries = scaling(A), np.arange(n), np.ones(n), np.array([0, n])
     centres = scaling(B), np.arange(m, dtype=np.int32), np.ascontiguousarray(vectors)
     origins = np.zeros((1, len(scaling.origin)))
-    loops.add_products(out, *queries, *centres, np.array([[0, m]]), origins, scaling.profile)
+    terms = loops.unrolled(scaling.profile)
+    loops.add_products(out, *queries, *centres, np.array([[0, m]]), origins, terms)
     return out
 
 
@@ -52,7 +53,7 @@ def gradient(scaling: Scaling, rows: Block, B: Matrix, vectors: Matrix, dtype: D
     """``Kᵀ diag(w) (K vectors - y)`` for ``K = K(rows.X, B)``."""
     data = scaling(rows.X, dtype), np.ascontiguousarray(rows.y), rows.w
     function = scaling(B, dtype), np.ascontiguousarray(vectors, dtype)
-    return loops.gradient(*data, *function, scaling.profile).T[: len(B)]
+    return loops.gradient(*data, *function, loops.unrolled(scaling.profile)).T[: len(B)]
 
 
 def blended_products(
@@ -74,7 +75,17 @@ def blended_products(
     """
     out, fits = np.zeros((len(X), coefficients.shape[1])), np.ascontiguousarray(coefficients)
     loops.add_products(
-        out, X, queries, weights, spans, rows, members, fits, bounds, origins, profile
+        out,
+        X,
+        queries,
+        weights,
+        spans,
+        rows,
+        members,
+        fits,
+        bounds,
+        origins,
+        loops.unrolled(profile),
     )
     return out
 

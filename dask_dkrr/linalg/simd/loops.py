@@ -20,6 +20,11 @@ SHORT_SUM = 256
 CACHED_COLUMNS = 33 * RUN
 
 
+def unrolled(profile: Profile) -> Any:
+    """As tuples, so that a loop is compiled for that many terms. One term gains up to a third."""
+    return tuple(map(tuple, profile.tolist()))
+
+
 @inner
 def padded_width(n: int) -> int:
     """Whole runs, but no multiple of four runs: such rows compete for cache sets."""
@@ -85,7 +90,7 @@ def squared_distances(
 ) -> Any:
     """Of the tile that starts at ``rows[i]`` and ``centres[:, j]``, in the columns of one term."""
     s = tiles.zeros(rows)
-    for k in range(int(profile[term, FIRST]), int(profile[term, STOP])):
+    for k in range(int(profile[term][FIRST]), int(profile[term][STOP])):
         difference = across(centres, k, j) - down(rows, i, k)
         s = s + difference * difference
     return s
@@ -100,7 +105,7 @@ def _entries(
     single = tiles.width(rows) == RUN
     most, rounding = MOST_HALVINGS[0 if single else 1], 8 * (2.0**-23 if single else 2.0**-52)
     for term in range(len(profile)):
-        root = profile[term, ROOT] > 0
+        root = profile[term][ROOT] > 0
         if by_gemm:
             s = across(centres, d, j) + norms
             for k in range(d):
@@ -109,10 +114,10 @@ def _entries(
                 s = tiles.zero_below(s, norms * rounding)
         else:
             s = squared_distances(rows, i, centres, j, profile, term)
-        amplitude = profile[term, AMPLITUDE]
+        amplitude = profile[term][AMPLITUDE]
         if root:
             s = tiles.sqrt(tiles.smaller(s, most * most))
-            a, b = amplitude * profile[term, LINEAR], amplitude * profile[term, QUADRATIC]
+            a, b = amplitude * profile[term][LINEAR], amplitude * profile[term][QUADRATIC]
             total = total + (amplitude + s * (a + b * s)) * halvings(s)
         else:
             total = total + amplitude * halvings(tiles.smaller(s, most))
