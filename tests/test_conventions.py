@@ -12,7 +12,6 @@ def test_scikit_learns_checks_pass():
 
 
 def test_with_no_settings_only_weights_differ_from_repeated_rows():
-    results = check_estimator(DKRR(), on_skip=None, on_fail=None)
-    failed = {result["check_name"] for result in results if result["status"] == "failed"}
-    assert failed <= {"check_sample_weight_equivalence_on_dense_data"}
+    excused = {"check_sample_weight_equivalence_on_dense_data": "tuning holds out whole rows"}
+    results = check_estimator(DKRR(), expected_failed_checks=excused, on_skip=None)
     assert sum(result["status"] == "passed" for result in results) > 40
