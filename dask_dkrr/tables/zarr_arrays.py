@@ -1,9 +1,16 @@
-"""Regions of a Zarr array, to be read by the task that wants their values."""
+"""Reading a Zarr array on the thread that wants its values.
 
+Zarr passes every chunk between one event loop and a pool of threads. That hides a network's delay,
+but for files it costs more than decoding does, and all of our tasks would queue for the one loop.
+"""
+
+import asyncio
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import zarr
+from zarr.storage import LocalStore
 
 
 @dataclass(frozen=True)
@@ -18,4 +25,21 @@ class Unread:
 
 
 def read(array: zarr.Array[Any], selection: tuple[slice, ...]) -> Any:
-    return array[selection]
+    if not isinstance(array.store, LocalStore) or _in_event_loop():
+        return array[selection]
+    with asyncio.Runner(loop_factory=_ThreadlessLoop) as runner:
+        return runner.run(array.async_array.getitem(selection))
+
+
+class _ThreadlessLoop(asyncio.SelectorEventLoop):
+    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> Any:  # type: ignore[override]
+        done = self.create_future()
+        done.set_result(func(*args))
+        return done
+
+
+def _in_event_loop() -> bool:
+    """A notebook's main thread is, and no thread can run two."""
+    with suppress(RuntimeError):
+        return bool(asyncio.get_running_loop())
+    return False

@@ -1,6 +1,7 @@
 """Lazy inputs are read as seldom as memory allows, and their rows stay together."""
 
 import asyncio
+import threading
 import tracemalloc
 
 import dask
@@ -247,6 +248,19 @@ def test_a_large_partition_is_predicted_in_blocks(monkeypatch):
     pd.testing.assert_series_equal(fitted.predict(frame).compute(), expected)
     assert max(sizes) == 300
     assert fitted.predict(frame[frame.a > 1]).compute().empty
+
+
+def test_zarr_files_are_decoded_by_the_thread_that_wants_them(tmp_path, monkeypatch):
+    array = zarr.create_array(tmp_path, data=X.to_numpy(), chunks=(100, 2))
+    threads, get = set(), zarr.storage.LocalStore.get
+    monkeypatch.setattr(
+        zarr.storage.LocalStore,
+        "get",
+        lambda *a, **k: threads.add(threading.current_thread()) or get(*a, **k),
+    )
+    with dask.config.set(scheduler="sync"):
+        assert model().fit(array, Y).score(array, Y) > 0.999
+    assert threads == {threading.current_thread()}
 
 
 @pytest.mark.parametrize("zarr_format", [2, 3])
