@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 __all__ = [
     "DKRR",
+    "FixedMap",
     "SmallPartitionsWarning",
     "average",
     "connect",
@@ -20,12 +21,14 @@ if TYPE_CHECKING:
     from .clusters.starting import connect
     from .estimator import DKRR, load
     from .methods.average.method import SmallPartitionsWarning
+    from .stages.maps import FixedMap
     from .storage.resuming import resumable
 
 # Imported on first use, so that `dkrr --help` and worker start-up do not pay for them.
 _HOMES = {
     "DKRR": "estimator",
     "load": "estimator",
+    "FixedMap": "stages.maps",
     "average": "building_blocks",
     "local_fits": "building_blocks",
     "shuffle_to_zarr": "building_blocks",

@@ -8,6 +8,7 @@ import numpy as np
 from dask.delayed import Delayed
 
 from .core.arrays import Block
+from .estimator import DKRR
 from .execution import blas
 from .execution.resources import Resources
 from .execution.tasks import task, tree_reduce
@@ -21,7 +22,6 @@ from .passes.rows import Rows
 from .passes.survey import Survey, survey
 from .planning import measure
 from .predictor import Component, Predictor
-from .regressor import Regressor
 from .request import Request
 from .solvers.basis import Basis
 from .storage.folders import PathLike
@@ -101,7 +101,7 @@ def average(fits: Iterable[Any] | Delayed | Predictor) -> Delayed:
 
 
 def _request(**params: Any) -> Request:
-    return Request.parse(vars(Regressor("average", **params)))
+    return Request.parse(vars(DKRR("average", **params)))
 
 
 def _on_landmarks(solver: LocalSolver, found: Survey) -> LocalSolver:

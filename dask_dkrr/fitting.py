@@ -2,54 +2,38 @@
 
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import cast
 
 import numpy as np
 
-from . import planning
+from . import planning, reporting
 from .core.arrays import Block, Vector
-from .core.record import record
 from .execution import blas
 from .execution.resources import Resources
 from .features.schema import Features, Targets
-from .kernels.base import unwarped
 from .kernels.named import CallableKernel
-from .kernels.radial import RadialKernel
 from .methods import METHODS
-from .methods.interface import Fit, Job, Source
+from .methods.interface import Job, Source
 from .passes.crowds import covered
+from .passes.labels import digest, label_rows
+from .passes.rows import Rows
 from .passes.scans import Scan
 from .passes.survey import Survey, survey
 from .predictor import Component, Predictor
+from .reporting import Fitted, Outcome
 from .request import Request
 from .solving import solve
 from .storage.workspace import Workspace
 from .tables.placeholders import refuse_placeholders
 from .tables.table import Table
-from .tuning.choice import Choice, choose, like_targets, sample_rows
+from .tuning.choice import choose, like_targets, sample_rows
 from .tuning.validate.trials import HeldOut
 
 FEWEST_CHECKPOINTS = 16  # in a pass, so that a failure loses little of it
 KERNEL_PROBES = 32
-
-
-@record("fitted")
-@dataclass(frozen=True, eq=False)
-class Fitted:
-    """All that a fit leaves behind."""
-
-    predictor: Predictor
-    method: str
-    kernel: Any
-    sigma: Any
-    lam: float
-    noise: Any
-    n_samples: int
-    report: dict[str, Any]
-    held_out: HeldOut | None
 
 
 @dataclass(frozen=True)
@@ -59,6 +43,7 @@ class _Group:
     targets: tuple[int, ...]
     intercept: Vector
     job: Job
+    request: Request
     passes: int = 0  # taken to survey it
 
     @property
@@ -69,72 +54,74 @@ class _Group:
 
 
 def fit(
-    request: Request, table: Table, targets: Targets, features: Features, unlabeled: Table | None
+    request: Request,
+    table: Table,
+    targets: Targets,
+    features: Features,
+    unlabeled: Table | None,
+    labels: Table | None,
 ) -> Fitted:
     started = time.perf_counter()
     design, resources = request.design, Resources.detect(request.design.memory)
     sizes = planning.measure(request, table, features, unlabeled)
-    costs = planning.feasible(request, sizes, resources)
-    methods = list(costs)
-    sample_size = max(METHODS[name].sample_rows(sizes, design) for name in methods)
-    sample_size = max(sample_size, sample_rows(request, sizes))
+    requests = request.for_targets(targets.names)
+    feasible = {id(each): planning.feasible(each, sizes, resources) for each in requests}
+    costs = {name: cost for each in feasible.values() for name, cost in each.items()}
+    sample_size = max(METHODS[name].sample_rows(sizes, design) for name in costs)
+    sample_size = max(sample_size, *(sample_rows(each, sizes) for each in requests))
 
     with Workspace(request.workdir, resources.memory) as workspace, blas.threads(1):
         needs = (max(cost.scratch_bytes, cost.model_bytes) for cost in costs.values())
         if workspace.durable or any(map(workspace.spills, needs)):
             workspace.check_shared()
         tables = [(table, sample_size), *([(unlabeled, 0)] if unlabeled else [])]
-        scans, resources = _scan(request, tables, features, targets, workspace, resources)
+        labelled = label_rows(labels, resources) if labels else None
+        scans, resources = _scan(request, tables, features, targets, labelled, workspace, resources)
         data, *extra = (Source(scan.rows, scan.survey) for scan in scans)
         whole = Job(data, sizes, design, workspace, resources, *extra)
         groups = [
             each
-            for group in _groups(whole, sample_size, request.fit_intercept)
-            for each in _alike(group, partial(like_targets, request, methods, features))
+            for group in _groups(whole, sample_size, request)
+            for some in _divided(group, _same_requests(group, requests), requests)
+            for each in _alike(some, list(feasible[id(some.request)]), features, requests)
         ]
         groups.sort(key=lambda group: -group.telling_rows)
-        choices = [workspace.once(choose, request, methods, features, g.job) for g in groups]
-        solved = [solve(g.job, c, request.loss) for g, c in zip(groups, choices, strict=True)]
-    fits, noises = zip(*solved, strict=True)
+        outcomes = []
+        for group in groups:
+            methods, job = list(feasible[id(group.request)]), group.job
+            choice = workspace.once(choose, group.request, methods, features, job, labelled)
+            solved = solve(job, group.request, choice, features)
+            outcomes.append(
+                Outcome(group.targets, group.request, choice, solved, job.data.survey.sample)
+            )
+        report, kernel, sigma = reporting.report(
+            features, targets, table.size, data.survey, outcomes
+        )
 
-    for warning in {str(w): w for fit in fits for w in fit.warnings}.values():
+    for warning in {str(w): w for each in outcomes for w in each.solved.fit.warnings}.values():
         warnings.warn(warning, stacklevel=3)
-    components = tuple(
-        Component(group.targets, group.intercept, fit.model, noise)
-        for group, (fit, noise) in zip(groups, solved, strict=True)
-    )
-    predictor = Predictor.of(features, targets, components, request.clip, data.survey)
-    noise = np.empty(len(targets.names))
-    for group, own in zip(groups, noises, strict=True):
-        noise[list(group.targets)] = np.sqrt(own.mean_square)
-    report, choice = _report(table, features, targets, data.survey, fits), choices[0]
-    report["passes"] += sum(g.passes + c.passes for g, c in zip(groups, choices, strict=True))
-    report |= choice.notes | _tuning_report(request, features, targets, groups, choices)
-    held_out = [
-        each.held_out.placed(group.targets, group.intercept, len(noise))
-        for group, each in zip(groups, choices, strict=True)
-        if each.held_out
-    ]
+    components, held_out, noise = [], [], np.empty(len(targets.names))
+    for group, (_, _, choice, solved, _) in zip(groups, outcomes, strict=True):
+        components.append(Component(group.targets, group.intercept, solved.fit.model, solved.noise))
+        noise[list(group.targets)] = np.sqrt(solved.noise.mean_square)
+        report["passes"] += group.passes
+        if choice.calibration.held_out:
+            held_out.append(
+                choice.calibration.held_out.placed(group.targets, group.intercept, len(noise))
+            )
+    first = outcomes[0].completed
     return Fitted(
-        predictor,
-        choice.method,
-        *_kernel_and_sigma(request, features, choice),
-        choice.lam,
+        Predictor.of(features, targets, tuple(components), request.clip, data.survey),
+        first.methods[0],
+        kernel,
+        sigma,
+        cast(float, first.lam),
         float(noise[0]) if targets.single else noise,
         data.survey.size,
         report | {"seconds": time.perf_counter() - started},
         HeldOut.joined(held_out),
+        reporting.found_settings(outcomes, targets),
     )
-
-
-def _kernel_and_sigma(request: Request, features: Features, choice: Choice) -> tuple[Any, Any]:
-    """As the user gave them, or else in a form that could be given."""
-    if not isinstance(request.kernel, str | None):
-        return request.kernel, "auto"
-    kernel, warps = unwarped(choice.kernel)
-    assert isinstance(kernel, RadialKernel)
-    tuned = request.sigma is None
-    return kernel.name, features.sigma(kernel.widths, *warps) if tuned else request.sigma
 
 
 def _scan(
@@ -142,6 +129,7 @@ def _scan(
     tables: list[tuple[Table, int]],
     features: Features,
     targets: Targets,
+    labelled: Rows | None,
     workspace: Workspace,
     resources: Resources,
 ) -> tuple[list[Scan], Resources]:
@@ -161,14 +149,16 @@ def _scan(
     if kernel and workspace.durable:  # it may call code in other modules, which has changed
         rows = scans[0].survey.sample.X[:KERNEL_PROBES]
         identity.append(CallableKernel(kernel).matrix(rows, rows, np.float32))
+    if labelled and workspace.durable:
+        identity.append(digest(labelled, resources))
     workspace.resume(*identity, *(scan.identity for scan in scans), kernel=kernel)
     first_grain = workspace.first("grain", resources.grain)
     resources = replace(resources, planned_slots=first_grain)
     return [scan.resumed(features, workspace, resources) for scan in scans], resources
 
 
-def _groups(job: Job, sample_size: int, fit_intercept: bool) -> list[_Group]:
-    sets, groups = job.data.survey.target_groups(), []
+def _groups(job: Job, sample_size: int, request: Request) -> list[_Group]:
+    sets, groups, fit_intercept = job.data.survey.target_groups(), [], request.fit_intercept
     for targets in sets:
         source, workspace = job.data, job.workspace
         if len(sets) > 1:
@@ -181,23 +171,40 @@ def _groups(job: Job, sample_size: int, fit_intercept: bool) -> list[_Group]:
         intercept = found.moments.mean if fit_intercept else np.zeros(len(targets))
         source = _centred(source) if fit_intercept else source
         own = replace(job, data=source)
-        groups.append(_Group(targets, intercept, own, passes))
+        groups.append(_Group(targets, intercept, own, request, passes))
     return groups
 
 
-def _alike(group: _Group, divide: Callable[[Job], list[tuple[int, ...]]]) -> list[_Group]:
-    """The group, cut into those targets that can also share their settings."""
+def _same_requests(group: _Group, requests: Sequence[Request]) -> list[tuple[int, ...]]:
+    sets: dict[int, list[int]] = {}
+    for column, target in enumerate(group.targets):
+        sets.setdefault(id(requests[target]), []).append(column)
+    return list(map(tuple, sets.values()))
+
+
+def _alike(
+    group: _Group, methods: list[str], features: Features, requests: Sequence[Request]
+) -> list[_Group]:
+    """The group, cut into those targets that can also share the settings that tuning finds."""
+    sets = group.job.workspace.once(like_targets, group.request, methods, features, group.job)
+    return _divided(group, sets, requests)
+
+
+def _divided(
+    group: _Group, sets: list[tuple[int, ...]], requests: Sequence[Request]
+) -> list[_Group]:
     job = group.job
-    sets = job.workspace.once(divide, job)
     if len(sets) == 1:
-        return [group]
+        return [replace(group, request=requests[group.targets[0]])]
     groups: list[_Group] = []
     for some in sets:
         rows = job.data.rows.then(partial(Block.for_targets, targets=some))
         source = Source(rows, job.data.survey.for_targets(some))
         own = replace(job, data=source)
         targets, passes = tuple(group.targets[t] for t in some), group.passes * (not groups)
-        groups.append(_Group(targets, group.intercept[list(some)], own, passes))
+        groups.append(
+            _Group(targets, group.intercept[list(some)], own, requests[targets[0]], passes)
+        )
     return groups
 
 
@@ -218,39 +225,3 @@ def _centred(source: Source) -> Source:
     span = found.target_range - found.moments.mean
     found = replace(found.changed(centre), moments=moments, target_range=span)
     return Source(source.rows.then(centre), found)
-
-
-def _report(
-    table: Table, features: Features, targets: Targets, found: Survey, fits: Sequence[Fit]
-) -> dict[str, Any]:
-    used = dict(zip(targets.names, found.moments.size.astype(int).tolist(), strict=True))
-    return {
-        **features.report(),
-        "rows_used": used,
-        "rows_dropped": {name: table.size - count for name, count in used.items()},
-        "passes": 1 + sum(fit.passes for fit in fits),
-        "jitter": max(fit.jitter for fit in fits),
-        **fits[0].details,
-        "warnings": list(dict.fromkeys(str(w) for fit in fits for w in fit.warnings)),
-    }
-
-
-def _tuning_report(
-    request: Request,
-    features: Features,
-    targets: Targets,
-    groups: Sequence[_Group],
-    choices: Sequence[Choice],
-) -> dict[str, Any]:
-    errors: dict[str, dict[str, float]] = {}
-    settings = {}
-    places = {t: (n, j) for n, group in enumerate(groups) for j, t in enumerate(group.targets)}
-    for t, name in enumerate(targets.names):
-        choice, column = choices[places[t][0]], places[t][1]
-        for kind, rms in choice.errors.items():
-            errors.setdefault(kind, {})[name] = float(rms[column])
-        kernel, sigma = _kernel_and_sigma(request, features, choice)
-        settings[name] = {"method": choice.method, "kernel": kernel, "sigma": sigma}
-        settings[name] |= {"lam": choice.lam}
-    differ = len(groups) > 1 and any(choice.notes for choice in choices)
-    return {"held_out_rmse": errors} | ({"per_target": settings} if differ else {})

@@ -3,8 +3,9 @@
 import itertools
 import math
 import os
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from numbers import Integral, Real
 from typing import Any
 
@@ -19,10 +20,22 @@ from .linalg.backends import DEVICES
 from .methods import METHODS
 from .methods.interface import Design
 from .observations import Loss
+from .stages.maps import FixedMap
+from .storage.fingerprints import fingerprint
 from .storage.folders import PathLike
 
 # Settings that only some methods take.
-SPECIAL = ("p", "unlabeled", "partitions", "n_basis", "a kernel of your own", "a composite kernel")
+SPECIAL = (
+    "p",
+    "unlabeled",
+    "partitions",
+    "n_basis",
+    "a kernel of your own",
+    "a composite kernel",
+    "refine",
+)
+STRUCTURE = ("trend", "period", "fixed_map", "refine")
+PER_TARGET = ("method", "kernel", "sigma", "lam", "trend", "fixed_map", "refine")
 
 
 @dataclass(frozen=True)
@@ -39,6 +52,33 @@ class Request:
     validation: str | None
     workdir: PathLike | None
     loss: Loss | None = None  # None is the square
+    trend: tuple[Any, ...] | None = None
+    fixed_map: FixedMap | None = None
+    open: frozenset[str] = frozenset()  # those of ``STRUCTURE`` that were left at "auto"
+    is_papers: bool = False  # whether p, partitions or unlabeled rows ask for their estimator
+    per_target: dict[str, "Request"] = field(default_factory=dict)
+
+    @property
+    def is_free(self) -> bool:
+        """Whether tuning may go beyond the plain objective."""
+        return (
+            self.kernel is None and self.sigma is None and self.lam is None and not self.is_papers
+        )
+
+    def finds(self, setting: str) -> bool:
+        return self.is_free and setting in self.open
+
+    def for_targets(self, names: Sequence[str]) -> list["Request"]:
+        """That of each target."""
+        if unknown := [name for name in self.per_target if name not in names]:
+            raise ValueError(f"per_target names {_listed(unknown)}, but y has {_listed(names)}.")
+        return [self.per_target.get(name, self) for name in names]
+
+    def completed(self, found: Mapping[str, Any]) -> "Request":
+        """With the settings that tuning has found."""
+        found = dict(found)
+        design = replace(self.design, refine=tuple(found.pop("refine", self.design.refine) or ()))
+        return replace(self, methods=(found.pop("method"),), design=design, **found)
 
     @property
     def has_widths(self) -> bool:
@@ -95,7 +135,15 @@ class Request:
         partitions = optional("partitions", _is_partitions, "a positive integer, 'chunks'")
         n_basis = optional("n_basis", _is_count, "a positive integer")
         memory = optional("memory", _is_memory, "a size such as '2GB'")
+        steps = [name for each in METHODS.values() for name in each.refinements]
+        refine = optional("refine", partial(_is_some_of, steps), f"some of {_listed(steps)}, None")
+        trend = optional("trend", _is_features, "a list of features, None")
+        fixed_map = optional("fixed_map", _is_map, "a dask_dkrr.FixedMap, None")
+        per_target = checked(
+            "per_target", _is_per_target, f"a dict by target of dicts of {_listed(PER_TARGET)}"
+        )
         design = Design(
+            refine=_as_tuple(refine),
             p=float(checked("p", _is_positive, "a positive number")),
             partitions=int(partitions) if _is_count(partitions) else partitions,
             n_basis=n_basis and int(n_basis),
@@ -103,10 +151,18 @@ class Request:
             seed=_seed(checked("random_state", _is_seed, "an integer from 0 up, or a RandomState")),
         )
         own = callable(kernel) or (isinstance(kernel, Kernel) and not kernel.fused)
-        composite = isinstance(kernel, Kernel) and not isinstance(kernel, Named)
-        used = design.p != 2, unlabeled, partitions, n_basis, own, composite
+        composite = isinstance(kernel, Kernel) and not _is_one_term(kernel)
+        used = design.p != 2, unlabeled, partitions, n_basis, own, composite, design.refine
         method = optional("method", lambda name: name in list(METHODS), _listed(METHODS))
         lam = optional("lam", _is_positive, "a positive number")
+        # Targets with equal settings get one request, and so may share their fit.
+        per_target, common = (
+            per_target or {},
+            {**params, "per_target": None, "random_state": design.seed},
+        )
+        distinct = {
+            fingerprint(own): cls.parse(common | own, unlabeled) for own in per_target.values()
+        }
         return cls(
             _eligible(method, list(itertools.compress(SPECIAL, used))),
             kernel,
@@ -118,6 +174,11 @@ class Request:
             _validation(optional("validation", _validation, "'random', 'blocks', 'both'")),
             checked("workdir", _is_folder, "a folder or URL") and params["workdir"],
             loss if isinstance(loss, Loss) else None,
+            _as_tuple(trend) or None,
+            fixed_map,
+            frozenset(name for name in STRUCTURE if _is_auto(params[name])),
+            bool(design.p != 2 or partitions or unlabeled),
+            {str(name): distinct[fingerprint(own)] for name, own in per_target.items()},
         )
 
 
@@ -149,6 +210,32 @@ def _validation(value: Any) -> str | None:
 
 def _is_kernel(value: Any) -> bool:
     return callable(value) or isinstance(value, Kernel) or str(value) in FORMULAS
+
+
+def _is_one_term(kernel: Kernel) -> bool:
+    return isinstance(kernel, Named) and kernel.period is None
+
+
+def _as_tuple(value: Any) -> tuple[Any, ...]:
+    return () if value is None else (value,) if isinstance(value, str | Integral) else tuple(value)
+
+
+def _is_features(value: Any) -> bool:
+    several = isinstance(value, Iterable) and not isinstance(value, Mapping)
+    return value is None or several or (isinstance(value, Integral) and not isinstance(value, bool))
+
+
+def _is_some_of(names: list[str], value: Any) -> bool:
+    return _is_features(value) and all(each in names for each in _as_tuple(value))
+
+
+def _is_map(value: Any) -> bool:
+    return value is None or (isinstance(value, FixedMap) and len(value.sweeps) > 0)
+
+
+def _is_per_target(value: Any) -> bool:
+    each = value.values() if isinstance(value, Mapping) else [None] * (value is not None)
+    return all(isinstance(own, Mapping) and set(own) <= set(PER_TARGET) for own in each)
 
 
 def _is_loss(value: Any) -> bool:

@@ -6,12 +6,12 @@ from dataclasses import asdict
 from typing import Any
 
 from ..diagnostics import views
+from ..estimator import DKRR, load
 from ..execution.devices import require
 from ..files import grids, transfer, writing
 from ..files.opening import open_file
 from ..files.source import Reading, Source
 from ..files.variables import Query, scoring_data, training_data
-from ..regressor import Regressor, restore
 from ..request import Request
 from ..storage.saved import models
 
@@ -24,13 +24,13 @@ def fit(out: str, overwrite: bool, **problem: Any) -> Result:
     models.check_destination(out, overwrite)
     require(problem["settings"].get("device", "cpu"))
     with _problem(**problem) as (model, data):
-        model.fit(*data).save(out, overwrite)
+        model.fit(**data).save(out, overwrite)
     return views.facts(model) | {"out": out}, f"{views.model_text(model)}\nSaved to {out}."
 
 
 def plan(**problem: Any) -> Result:
     with _problem(**problem) as (model, data):
-        found = model.plan(*data)
+        found = model.plan(**data)
     return asdict(found), repr(found)
 
 
@@ -77,7 +77,7 @@ def score(
 
 
 def info(model: str) -> Result:
-    fitted = restore(Regressor, model)
+    fitted = load(model)
     return views.facts(fitted), views.model_text(fitted)
 
 
@@ -93,22 +93,22 @@ def convert(
 @contextmanager
 def _problem(
     file: Files, unlabeled: str | None, selection: Given, settings: Given, reading: Given
-) -> Iterator[tuple[Regressor, tuple[Any, ...]]]:
+) -> Iterator[tuple[DKRR, Given]]:
     """An estimator, and the arguments of its ``fit`` or ``plan``."""
-    model = Regressor(**settings)
+    model = DKRR(**settings)
     Request.parse(vars(model), unlabeled is not None)  # a typo need not wait for a file
     with ExitStack() as files:
         source = files.enter_context(_open(file, reading, workdir=model.workdir))
         data = training_data(source, **selection)
         if unlabeled:
             extra = files.enter_context(_open((unlabeled,), reading, workdir=model.workdir))
-            data = (*data, extra.dataset(extra.readable_names))
+            data["unlabeled"] = extra.dataset(extra.readable_names)
         yield model, data
 
 
-def _load(model: str, device: str) -> Regressor:
+def _load(model: str, device: str) -> DKRR:
     require(device)
-    fitted = restore(Regressor, model)
+    fitted = load(model)
     fitted.device = device
     return fitted
 

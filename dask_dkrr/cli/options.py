@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -44,6 +45,17 @@ def _scalar(text: str) -> int | float | str | None:
 
 def _sphere(text: str) -> Any:
     return tuple(names(text)) if "," in text else _scalar(text)
+
+
+def _names_or_word(text: str) -> Any:
+    return _scalar(text) if text.lower() in ("auto", "none") else names(text)
+
+
+def _periods(text: str) -> Any:
+    if "=" not in text:
+        return _scalar(text)
+    several = {name: re.split(r"(?<![eE])\+", sizes) for name, sizes in pairs(text).items()}
+    return {k: list(map(_scalar, v)) if len(v) > 1 else _scalar(v[0]) for k, v in several.items()}
 
 
 def _storage_options(text: str) -> dict[str, Any]:
@@ -91,6 +103,7 @@ _selection = _together(
         ),
         "--drop": _takes(names, "NAMES", "What to leave out of the features."),
         "--weights": _takes(str, "NAME", "The variable that holds each row's weight."),
+        "--groups": _takes(str, "NAME", "The variable that says which rows are held out together."),
     },
 )
 
@@ -108,7 +121,14 @@ _settings = _together(
         "--fit-intercept/--no-fit-intercept": {"help": "Subtract the mean first, as by default."},
         "--clip": _takes(value, "M|LOW,HIGH", "Keep predictions in a range; '0,' has no top."),
         "--sphere": _takes(_sphere, "LON,LAT", "Longitude and latitude in degrees, or 'none'."),
-        "--period": _takes(value, "NAME=SIZE", "Cycles: angle=360, or 'time=1 year'."),
+        "--period": _takes(
+            _periods, "NAME=SIZE", "Cycles: angle=360, 'time=1 day+1 year', or 'none'."
+        ),
+        "--trend": _takes(_names_or_word, "NAMES", "Features with a linear effect, or 'none'."),
+        "--fixed-map": _takes(_scalar, "WORD", "'none' looks for no map that is fixed over time."),
+        "--refine": _takes(
+            _names_or_word, "STEPS", "For cells: 'local grain,far rows', or 'none'."
+        ),
         "--validation": _takes(str, "NAME", "What tuning minimises: random, blocks or both."),
         "--workdir": _takes(
             str, "PATH", "A folder that all workers see. A rerun continues from it."

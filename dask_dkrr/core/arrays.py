@@ -33,6 +33,10 @@ class Block(NamedTuple):
         which = np.flatnonzero(which) if which.dtype == bool else which
         return Block(*(part.take(which, axis=0) for part in self))
 
+    def at(self, positions: Indices) -> "Block":
+        """Those of the rows that have one of these positions."""
+        return self.take(np.isin(self.position, positions))
+
     def split(self, parts: int) -> list["Block"]:
         bounds = even_bounds(self.size, parts)
         return [self.take(slice(*pair)) for pair in itertools.pairwise(bounds)]

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..tables.projections import WKT, crs_of, title
 
+STYLE = "text-align: left; white-space: pre-line"
 MOST_ITEMS = 12  # of a list in one line
 _GROWING = re.compile("{0} within {0} of {0}".format(r"(-?\d+(?:\.\d+)?(?:e[-+]\d+)?)"))
 
@@ -42,7 +43,8 @@ def as_json(value: Any) -> Any:
 def model_text(model: Any) -> str:
     rows = _described(model)
     width = max(map(len, rows))
-    return "\n".join(f"{label:<{width}}  {text}" for label, text in rows.items())
+    indented = {label: text.replace("\n", "\n  " + " " * width) for label, text in rows.items()}
+    return "\n".join(f"{label:<{width}}  {text}" for label, text in indented.items())
 
 
 def model_html(model: Any) -> str:
@@ -54,32 +56,36 @@ def plan_html(plan: Any) -> str:
     columns = [method.described() for method in plan.values()]
     labels = dict.fromkeys(label for column in columns for label in column)
     rows = [(label, [column.get(label, "") for column in columns]) for label in labels]
-    return _table(f"Plan for {plan.rows:,} rows of {_text(as_json(plan.features))}", plan, rows)
+    return _table(f"Plan for {plan.rows:,} rows of {as_text(as_json(plan.features))}", plan, rows)
 
 
 def _described(model: Any) -> dict[str, str]:
     found = as_json(facts(model))
     del found["n_samples"]  # rows_used says more
+    found.pop("terms", None)  # and so does "model"
+    lines = found.pop("model", [])
     for name in found["sphere"] or ():
         if isinstance(found["sigma"], dict) and name in found["sigma"]:
-            found["sigma"][name] = f"{_text(found['sigma'][name])} km"
+            found["sigma"][name] = f"{as_text(found['sigma'][name])} km"
     if found["sphere"] and found["distance_resolution"]:
         found["distance_resolution"] = f"{found['distance_resolution']:.3g} km"
     if place := found.get("projection"):  # WKT runs to a page, and begins with a name
-        found["projection"] = f"{_text(place['features'])} in {title(crs_of({WKT: place['crs']}))}"
-    texts = {name.replace("_", " "): _text(value) for name, value in found.items()}
-    return {label: text for label, text in texts.items() if text}
+        found["projection"] = (
+            f"{as_text(place['features'])} in {title(crs_of({WKT: place['crs']}))}"
+        )
+    texts = {name.replace("_", " "): as_text(value) for name, value in found.items()}
+    return {label: text for label, text in ({"model": "\n".join(lines)} | texts).items() if text}
 
 
-def _text(value: Any, between: str = ", ") -> str:
+def as_text(value: Any, between: str = ", ") -> str:
     match value:
         case dict():
-            items = ((key, _text(item), isinstance(item, dict)) for key, item in value.items())
+            items = ((key, as_text(item), isinstance(item, dict)) for key, item in value.items())
             texts = [f"{k} ({t})" if nested else f"{k}: {t}" for k, t, nested in items if t]
-            return _text(texts, "; " if any(", " in text for text in texts) else ", ")
+            return as_text(texts, "; " if any(", " in text for text in texts) else ", ")
         case list():
             rest = [f"and {len(value) - MOST_ITEMS:,} more"] * (len(value) > MOST_ITEMS)
-            return between.join([*map(_text, value[:MOST_ITEMS]), *rest])
+            return between.join([*map(as_text, value[:MOST_ITEMS]), *rest])
         case bool():
             return "yes" if value else "no"
         case int():
@@ -96,7 +102,7 @@ def _text(value: Any, between: str = ", ") -> str:
 def _table(title: str, heads: Iterable[str], rows: list[tuple[str, list[str]]]) -> str:
     def cells(tag: str, texts: Iterable[str]) -> str:
         # The classes keep Jupyter from typesetting a name that has dollar signs.
-        start = f'<{tag} class="tex2jax_ignore mathjax_ignore" style="text-align: left">'
+        start = f'<{tag} class="tex2jax_ignore mathjax_ignore" style="{STYLE}">'
         return "".join(f"{start}{html.escape(text)}</{tag}>" for text in texts)
 
     head = f"<thead><tr>{cells('th', ['', *heads])}</tr></thead>" if heads else ""

@@ -48,21 +48,44 @@ class Encoding:
         return length
 
 
-@record("number_feature")
-@dataclass(frozen=True, eq=False)
-class NumberFeature(Encoding):
-    """A number, or a point on a circle whose circumference is ``period``."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Periodic(Encoding):
+    """A feature that may go round circles, whose circumferences are its periods."""
 
     period: float | None = None
+    more_periods: tuple[float, ...] = ()
+
+    @property
+    def periods(self) -> tuple[float, ...]:
+        return (self.period, *self.more_periods) if self.period else ()
+
+    @property
+    def stated_periods(self) -> Any:
+        stated = list(map(self.own_units, self.periods))
+        return stated if self.more_periods else stated[0]
+
+    @property
+    def cycles(self) -> list[Width]:
+        numbers = range(1, 1 + len(self.periods))
+        return [Width((f"{self.names[0]}_cycle{n if n > 1 else ''}",), 2) for n in numbers]
+
+    def circles(self, values: Vector) -> list[Vector]:
+        return [x for period in self.periods for x in _on_circle(values, period, period / math.tau)]
+
+
+@record("number_feature")
+@dataclass(frozen=True, eq=False)
+class NumberFeature(Periodic):
+    """A number or, if it has a period, only its place on the circle."""
 
     @property
     def widths(self) -> list[Width]:
-        return [Width(self.names, 2 if self.period else 1)]
+        return [Width(self.names, 2 if self.period else 1), *self.cycles[1:]]
 
     def coordinates(self, *columns: Vector) -> list[Vector]:
         if not self.period:
             return [numbers(columns[0], self.names[0])]
-        return _wrapped(finite_numbers(columns[0], self.names[0]), self.period)
+        return self.circles(finite_numbers(columns[0], self.names[0]))
 
 
 @record("sphere_feature")
@@ -98,17 +121,15 @@ class SphereFeature(Encoding):
 
 @record("date_feature")
 @dataclass(frozen=True, eq=False)
-class DateFeature(Encoding):
+class DateFeature(Periodic):
     """Days from an origin and, with a ``period`` in days, the place in the cycle as well."""
 
     calendar: str = dates.STANDARD
     origin: int = 0  # in seconds from 1970
-    period: float | None = None
 
     @property
     def widths(self) -> list[Width]:
-        cycle = [Width((f"{self.names[0]}_cycle",), 2)] if self.period else []
-        return [Width(self.names, 1), *cycle]
+        return [Width(self.names, 1), *self.cycles]
 
     def coordinates(self, *columns: Vector) -> list[Vector]:
         values, calendar = dates.instants(columns[0], self.names[0], self.calendar)
@@ -119,7 +140,7 @@ class DateFeature(Encoding):
                 "convert_calendar."
             )
         days = np.asarray(dates.days_since(self.origin, values))
-        return [days, *(_wrapped(days, self.period) if self.period else ())]
+        return [days, *self.circles(days)]
 
     def length(self, given: Any) -> float:
         return dates.days_in(given, self.calendar)
@@ -155,10 +176,6 @@ class CategoryFeature(Encoding):
             if not is_blank(value):
                 table[code] = self.points.get(text_of(value), UNSEEN)
         return [values[codes].reshape(columns[0].shape) for values in table.T]
-
-
-def _wrapped(values: Vector, period: float) -> list[Vector]:
-    return _on_circle(values, period, period / math.tau)
 
 
 def _on_circle(values: Vector, period: float, radius: float) -> list[Vector]:

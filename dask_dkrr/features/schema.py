@@ -4,20 +4,17 @@ import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Indices, Matrix, Vector
+from ..core.arrays import Matrix, Vector
 from ..core.record import record
-from ..kernels.base import Warp
-from ..kernels.warps import Select, split_tails
 from ..tables.columns import Columns, Shape, as_numbers, side_by_side
-from ..tables.dates import plain_durations
 from ..tables.projections import LONGITUDE_LATITUDE, Projection, on_sphere
-from ..tables.roles import LATITUDE, LONGITUDE, TIME, Sign, holders, listed, match, spelled
+from ..tables.roles import LATITUDE, LONGITUDE, TIME, Sign, holders, match, spelled
 from ..tables.table import Table, names_of
+from .axes import Axes
 from .conversions import in_units, reprojected
 from .encodings import (
     UNSEEN,
@@ -26,7 +23,6 @@ from .encodings import (
     Encoding,
     NumberFeature,
     SphereFeature,
-    Width,
 )
 from .footprint import Place
 
@@ -36,15 +32,11 @@ BATCH_ROWS = 8000  # so few that an encoding's temporary arrays stay in the cach
 
 @record("features")
 @dataclass(frozen=True, eq=False)
-class Features:
+class Features(Axes):
     """Turns the input's columns into the coordinates in which kernels measure distance."""
 
-    names: tuple[str, ...]
-    named: bool
-    encodings: tuple[Encoding, ...]
     roles: dict[str, str] = field(default_factory=dict)
     units: dict[str, str] = field(default_factory=dict)
-    ignored: dict[str, str] = field(default_factory=dict)  # each with its reason
     passes: int = 0  # over the data, beyond those that every fit makes
     projection: Projection | None = None
 
@@ -54,48 +46,27 @@ class Features:
         names, signs = names_of(table.features), table.signs()
         roles = {name: r for r in (LONGITUDE, LATITUDE, TIME) for name in holders(signs, r)[:1]}
         encodings = tuple(NumberFeature((name,)) for name in names)
-        return cls(names, table.named, encodings, roles, table.units(), dict(table.ignored))
-
-    @cached_property
-    def _widths(self) -> list[tuple[Encoding, Width]]:
-        return [(encoding, width) for encoding in self.encodings for width in encoding.widths]
-
-    @property
-    def width_names(self) -> tuple[str, ...]:
-        """What each width belongs to."""
-        return tuple(", ".join(width.keys) for _, width in self._widths)
-
-    @cached_property
-    def owners(self) -> Indices:
-        """For each coordinate, the number of its width; coordinates may share one."""
-        return np.repeat(np.arange(len(self._widths)), [width.size for _, width in self._widths])
-
-    @property
-    def coordinates(self) -> int:
-        return len(self.owners)
-
-    @cached_property
-    def coordinate_names(self) -> list[str]:
-        names = self.width_names
-        return [names[owner] for owner in self.owners]
+        return cls(names, table.named, encodings, dict(table.ignored), roles, table.units())
 
     def report(self) -> dict[str, Any]:
         used = {name for encoding in self.encodings for name in encoding.names}
-        periodic = [*self._all(NumberFeature), *self._all(DateFeature)]
+        periodic = [*self.of_kind(NumberFeature), *self.of_kind(DateFeature)]
         placed = self.projection and used.issuperset(self.projection.names)
         return {
             "features": [name for name in self.names if name in used],
             "ignored": dict(self.ignored),
-            "sphere": next((list(each.names) for each in self._all(SphereFeature)), None),
+            "sphere": next((list(each.names) for each in self.of_kind(SphereFeature)), None),
             "projection": self.projection.report() if placed and self.projection else None,
-            "periods": {e.names[0]: e.own_units(e.period) for e in periodic if e.period},
-            "calendars": {each.names[0]: each.calendar for each in self._all(DateFeature)},
-            "categories": {each.names[0]: list(each.levels) for each in self._all(CategoryFeature)},
+            "periods": {e.names[0]: e.stated_periods for e in periodic if e.period},
+            "calendars": {each.names[0]: each.calendar for each in self.of_kind(DateFeature)},
+            "categories": {
+                each.names[0]: list(each.levels) for each in self.of_kind(CategoryFeature)
+            },
         }
 
     def encode(self, columns: Columns, shape: Shape) -> Matrix:
         """The coordinates of the rows of a region, from a column for each of ``names``."""
-        if self._only_numbers:
+        if self.only_numbers:
             return as_numbers(columns, self.names, shape)
         if len(shape) != 1 or shape[0] <= BATCH_ROWS:
             return self._encoded(columns, shape)
@@ -110,10 +81,6 @@ class Features:
         named = dict(zip(self.names, columns, strict=True))
         parts = (each.coordinates(*(named[n] for n in each.names)) for each in self.encodings)
         return side_by_side(list(itertools.chain(*parts)), shape)
-
-    @cached_property
-    def _only_numbers(self) -> bool:
-        return sum(not each.period for each in self._all(NumberFeature)) == len(self.names)
 
     def sized(self, table: Table) -> Table:
         """The table, knowing how wide its rows become."""
@@ -148,105 +115,18 @@ class Features:
 
     @cached_property
     def _location(self) -> Projection | None:
-        spheres = (Projection(each.names, LONGITUDE_LATITUDE) for each in self._all(SphereFeature))
+        spheres = (
+            Projection(each.names, LONGITUDE_LATITUDE) for each in self.of_kind(SphereFeature)
+        )
         return self.projection or next(spheres, None)
-
-    @cached_property
-    def plain_columns(self) -> dict[str, int]:
-        """The features that are one coordinate as they are, and which one."""
-        plain = (each for each in self._all(NumberFeature) if not each.period)
-        return {each.names[0]: self._columns[each][0] for each in plain}
-
-    def metric(self, sigma: Any, on: Any = None) -> tuple[Vector, tuple[Warp, ...]]:
-        """The user's ``sigma`` as a width for each coordinate that counts, and their warps."""
-        names = self.names if on is None else self._chosen(on)
-        by_name = self._by_name(plain_durations(sigma), names)
-        given, tails = split_tails(by_name, self.plain_columns)
-        counts = [on is None or bool({*e.names, *w.keys} & set(names)) for e, w in self._widths]
-        columns = np.flatnonzero(np.array(counts)[self.owners])
-        warps = tails, None if all(counts) else Select(columns)
-        return self._lengths(given, sigma, counts), tuple(filter(None, warps))
-
-    def _chosen(self, on: Any) -> tuple[str, ...]:
-        """The names that ``on`` gives, by name or by position."""
-        known = [key for _, width in self._widths for key in width.keys]
-        given = [on] if isinstance(on, str | Integral) else list(on)
-        by_position: dict[Any, str] = dict(enumerate(self.names))
-        names = spelled([by_position.get(each, str(each)) for each in given], known)
-        if not names or len(set(names)) < len(names) or not set(names) <= set(known):
-            raise ValueError(f"on={on!r} is not valid. Give some of {listed(known)}, or positions.")
-        for _, (keys, _) in self._widths:
-            if set(keys) & set(names) and not set(keys) <= set(names):
-                raise ValueError(
-                    f"on={on!r} splits {listed(keys)}, which are one place on the sphere. "
-                    "Give both, or treat them as plain numbers with sphere=None."
-                )
-        return tuple(names)
-
-    def _lengths(self, given: dict[str, Any], sigma: Any, counts: list[bool]) -> Vector:
-        widths = []
-        for encoding, (keys, size) in itertools.compress(self._widths, counts):
-            # A cycle without a width of its own takes that of its trend.
-            keys = keys if set(keys) & set(given) else encoding.names
-            try:
-                values = {encoding.length(given[key]) for key in keys if key in given}
-            except (ValueError, TypeError):
-                values = {0.0}
-            if not values:
-                raise ValueError(
-                    f"sigma has no width for {listed(keys)}. Give one for each feature."
-                )
-            if not min(values) > 0:
-                raise ValueError(
-                    f"sigma={sigma!r} is not a width for {listed(keys)}. Give a positive number, "
-                    "or a duration such as '10 days' for a date."
-                )
-            if len(values) > 1:
-                raise ValueError(
-                    f"sigma differs for {listed(keys)}, which share one width in km on the sphere. "
-                    "Give them the same, or treat them as plain numbers with sphere=None."
-                )
-            widths += [values.pop()] * size
-        return np.array(widths)
-
-    def sigma(self, widths: Vector, tails: Any = None) -> Any:
-        """The inverse of :meth:`metric`: an array if it is all numbers without names."""
-        values = widths[np.unique(self.owners, return_index=True)[1]]
-        if self._only_numbers and not self.named and tails is None:
-            return values
-        pairs = zip(self._widths, values.tolist(), strict=True)
-        sigma = {key: each.own_units(value) for (each, width), value in pairs for key in width.keys}
-        if tails:
-            for column, centre, knee in zip(tails.columns, tails.centres, tails.knees, strict=True):
-                sigma[self.coordinate_names[column]] = f"{widths[column]} within {knee} of {centre}"
-        return sigma
-
-    def _by_name(self, sigma: Any, names: tuple[str, ...]) -> dict[str, Any]:
-        keys = [key for _, width in self._widths for key in width.keys]
-        if isinstance(sigma, Mapping):
-            known = (*keys, *self.ignored)
-            sigma = dict(zip(spelled(sigma, known), sigma.values(), strict=True))
-            if unknown := [key for key in sigma if key not in known]:
-                raise ValueError(
-                    f"sigma names {listed(unknown)}, but the features are {listed(keys)}. "
-                    "Give a width for each of them."
-                )
-            return sigma
-        values = np.array(sigma, object)
-        if values.ndim > 1 or values.size not in (1, len(names)):
-            raise ValueError(
-                f"sigma={sigma!r} does not fit {len(names)} features. Give 'auto', a number, "
-                "a number for each feature, or a dict by name."
-            )
-        return dict(zip(names, np.broadcast_to(values, len(names)), strict=True))
 
     @cached_property
     def place(self) -> Place:
         """What ``max_distance`` is measured in: the sphere, or else numbers, or else dates."""
         for kind in (SphereFeature, NumberFeature, DateFeature):
-            if found := self._all(kind):
+            if found := self.of_kind(kind):
                 # The trend alone says how far apart two dates are.
-                runs = [self._columns[each][: 1 if kind is DateFeature else None] for each in found]
+                runs = [self.columns[each][: 1 if kind is DateFeature else None] for each in found]
                 return Place(tuple(itertools.chain(*runs)), found[0])
         return Place((), self.encodings[0])
 
@@ -256,26 +136,17 @@ class Features:
         def trimmed(each: Encoding) -> Encoding:
             if not isinstance(each, CategoryFeature) or each.numbered:
                 return each
-            unused = np.flatnonzero(high[self._columns[each]] <= 0)
+            unused = np.flatnonzero(high[self.columns[each]] <= 0)
             return replace(each, unused=tuple(unused.tolist()))
 
         return replace(self, encodings=tuple(map(trimmed, self.encodings)))
 
     def unseen(self, X: Matrix) -> Iterator[tuple[Vector, range, list[Vector]]]:
         """For each category with unseen levels: their rows, its columns and its known points."""
-        for each in self._all(CategoryFeature):
-            columns = self._columns[each]
+        for each in self.of_kind(CategoryFeature):
+            columns = self.columns[each]
             if (rows := X[:, columns[0]] == UNSEEN).any():
                 yield rows, columns, list(each.points.values())
-
-    def _all(self, kind: type[Any]) -> list[Any]:
-        return [each for each in self.encodings if isinstance(each, kind)]
-
-    @cached_property
-    def _columns(self) -> dict[Encoding, range]:
-        sizes = (sum(width.size for width in each.widths) for each in self.encodings)
-        bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-        return {each: range(*pair) for each, pair in zip(self.encodings, bounds, strict=True)}
 
 
 @record("targets")

@@ -19,12 +19,14 @@ def training_data(
     features: Sequence[str] | None = None,
     drop: Sequence[str] = (),
     weights: str | None = None,
-) -> tuple[Any, ...]:
-    """X, y and weights. Features default to a grid's coordinates, or a table's other columns."""
+    **by_row: str,
+) -> dict[str, Any]:
+    """A fit's arguments, by name. Features default to a grid's coordinates, or other columns."""
     target, drop = source.find(target), source.find(drop)
     features = None if features is None else source.find(features)
-    weights = source.find([weights])[0] if weights else None
-    others = [*target, *filter(None, [weights])]
+    by_row |= {"sample_weight": weights} if weights else {}
+    by_row = dict(zip(by_row, source.find(list(by_row.values())), strict=True))
+    others = [*target, *by_row.values()]
     if leaked := set(target) & set(features or ()):
         raise ValueError(f"{leaked.pop()!r} is both a target and a feature. Drop it from one.")
     if features is None and not source.is_table:
@@ -32,7 +34,8 @@ def training_data(
         y = _target(data, target)
         if _is_gridded(y, source, others):
             y = y.assign_coords(_undeclared_place(y, source, others))
-            return y.drop_vars(drop, errors="ignore").coords, y, data.get(weights)
+            X = y.drop_vars(drop, errors="ignore").coords
+            return {"X": X, "y": y} | {key: data[name] for key, name in by_row.items()}
     if features is None:
         features = [name for name in source.data_names if name not in others]
     features = [name for name in features if name not in drop]
@@ -42,7 +45,7 @@ def training_data(
     y = _target(data, target)
     is_matrix = len(features) == 1 and set(data[features[0]].dims) - set(y.dims)
     X = data[features[0]] if is_matrix else {name: data[name] for name in features}
-    return X, y, data.get(weights)
+    return {"X": X, "y": y} | {key: data[name] for key, name in by_row.items()}
 
 
 def _declared(source: Source, names: list[str]) -> xr.Dataset:

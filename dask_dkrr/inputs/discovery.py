@@ -16,6 +16,7 @@ from ..features.encodings import (
     DateFeature,
     Encoding,
     NumberFeature,
+    Periodic,
     SphereFeature,
 )
 from ..features.schema import Features
@@ -108,9 +109,9 @@ def discover(table: Table, sphere: Any, period: Any, as_given: bool, read: bool)
         names,
         table.named,
         tuple(encodings),
+        ignored,
         roles,
         units,
-        ignored,
         passes,
         _centred(projection, stats),
     )
@@ -148,14 +149,14 @@ def _sphere(sphere: Any, names: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _periods(period: Any, names: tuple[str, ...]) -> dict[str, Any]:
-    if period is not None and not isinstance(period, Mapping):
+    if period is None or (isinstance(period, str) and period == "auto"):
+        return {}
+    if not isinstance(period, Mapping):
         raise ValueError(
             f"period={period!r} is not valid. Give a dict by feature, such as {{'angle': 360}} "
-            "or {'time': '1 year'}."
+            "or {'time': ['1 day', '1 year']}; or 'auto', or None."
         )
-    return (
-        dict(zip(_named(period, names, "period"), period.values(), strict=True)) if period else {}
-    )
+    return dict(zip(_named(period, names, "period"), period.values(), strict=True))
 
 
 def _refuse_conflicts(pair: tuple[str, ...], periods: Mapping[str, Any], as_given: bool) -> None:
@@ -211,14 +212,15 @@ def _encoding(
 
 
 def _with_period(encoding: Encoding, period: Any, unread: bool) -> Encoding:
-    if unread and isinstance(period, str):  # only its period tells that this column holds dates
+    given = list(period) if isinstance(period, list | tuple) else [period]
+    if unread and any(isinstance(each, str) for each in given):  # only this tells of dates
         encoding = DateFeature(encoding.names)
     try:
-        length = encoding.length(period)
+        first, *more = map(encoding.length, given)
     except (ValueError, TypeError):
-        length = math.nan
-    if isinstance(encoding, DateFeature | NumberFeature) and 0 < length < math.inf:
-        return replace(encoding, period=length)
+        first, more = math.nan, []
+    if isinstance(encoding, Periodic) and all(0 < each < math.inf for each in (first, *more)):
+        return replace(encoding, period=first, more_periods=tuple(more))
     raise ValueError(
         f"period={period!r} does not suit {encoding.names[0]!r}. Give a positive number in its own "
         "units for a number, or a duration such as '1 year' for a date."

@@ -60,6 +60,14 @@ def open_table(
     return table, grid
 
 
+def open_labels(X: Any, y: Any, groups: Any) -> Table:
+    """The table with ``groups`` in place of weights, and so matched to its rows as those are."""
+    try:
+        return open_table(X, y, groups)[0]
+    except ValueError as error:
+        raise ValueError(str(error).replace("sample_weight", "groups")) from error
+
+
 def _as_shuffled(table: Table, columns: Any, features: Features | None) -> Table:
     """A shuffled store remembers the names that its columns had."""
     if not columns:

@@ -26,7 +26,9 @@ class Axes(Protocol):
     @property
     def coordinates(self) -> int: ...
 
-    def metric(self, sigma: Any, on: Any = None) -> tuple[Vector, tuple[Warp, ...]]:
+    def metric(
+        self, sigma: Any, on: Any = None, period: Any = None
+    ) -> tuple[Vector, tuple[Warp, ...]]:
         """A width for each coordinate that the warps, applied in turn, leave."""
 
 
@@ -260,6 +262,8 @@ def _same(a: Any, b: Any) -> bool:
         return all(_same(getattr(a, f.name), getattr(b, f.name)) for f in fields(a) if f.compare)
     if isinstance(a, tuple) and isinstance(b, tuple):
         return len(a) == len(b) and all(map(_same, a, b))
+    if isinstance(a, dict) and isinstance(b, dict):
+        return a == b
     return a is b or (type(a) not in TAGS and type(b) not in TAGS and np.array_equal(a, b))
 
 

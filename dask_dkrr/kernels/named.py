@@ -1,5 +1,6 @@
 """Kernels as users give them: in the features' own names and units, or as a function."""
 
+import math
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ from ..core.record import record
 from .base import Axes, Kernel, Warp
 from .formulas import FORMULAS
 from .radial import RadialKernel
-from .warps import Select
+from .warps import LinearMap, Select
 
 
 class Named(Kernel):
@@ -21,6 +22,12 @@ class Named(Kernel):
     fused = True
     sigma: Any
     on: Any
+    grain: Any
+    period: Any
+
+    def __repr__(self) -> str:
+        given = (f"{name}={value!r}" for name, value in vars(self).items() if value is not None)
+        return f"{type(self).__name__}({', '.join(given)})"
 
     @property
     def name(self) -> str:
@@ -31,28 +38,41 @@ class Named(Kernel):
         return self.resolved(_Columns(B.shape[1])).matrix(A, B)
 
     def resolved(self, axes: Axes) -> Kernel:
-        widths, warps = axes.metric(self.sigma, self.on)
-        return RadialKernel(self.name, widths).warped(*warps)
+        widths, warps = axes.metric(self.sigma, self.on, self.period)
+        if self.grain is None:
+            return RadialKernel(self.name, widths).warped(*warps)
+        grain, count = np.asarray(self.grain, float), len(widths)
+        if grain.shape != (count, count) or not np.isfinite(grain).all():
+            raise ValueError(
+                f"grain must be a finite {count} by {count} matrix, for the coordinates that the "
+                "kernel is on. A place on the sphere has three, and a cycle two."
+            )
+        stretch = LinearMap(grain / widths[:, None])
+        return RadialKernel(self.name, np.ones(count)).warped(*warps, stretch)
 
 
 @record("gaussian")
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Gaussian(Named):
     """``exp(-r²)``, with ``r = ‖(x - u) / sigma‖``.
 
     Args:
         sigma: The width, as in ``DKRR``, of the features that it is on.
         on: The names or positions of the features that count; by default, all.
+        grain: A square matrix that turns and stretches: ``r = ‖((x - u) / sigma) grain‖``.
+        period: ``{"time": "1 year"}`` adds a date's place in a cycle, as ``"time_cycle"``.
     """
 
     sigma: Any
     on: Any = None
+    grain: Any = None
+    period: Any = None
 
     name = "gaussian"
 
 
 @record("matern")
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Matern(Named):
     """The Matérn kernel of ``r = ‖(x - u) / sigma‖``, as in scikit-learn.
 
@@ -60,11 +80,15 @@ class Matern(Named):
         nu: The smoothness: 0.5, 1.5 or 2.5.
         sigma: The width, as in ``DKRR``, of the features that it is on.
         on: The names or positions of the features that count; by default, all.
+        grain: A square matrix that turns and stretches: ``r = ‖((x - u) / sigma) grain‖``.
+        period: ``{"time": "1 year"}`` adds a date's place in a cycle, as ``"time_cycle"``.
     """
 
     nu: float
     sigma: Any
     on: Any = None
+    grain: Any = None
+    period: Any = None
 
     def __post_init__(self) -> None:
         if self.nu not in (0.5, 1.5, 2.5):
@@ -73,6 +97,12 @@ class Matern(Named):
     @property
     def name(self) -> str:
         return next(name for name, formula in FORMULAS.items() if formula.smoothness == self.nu)
+
+
+def named(name: str, *arguments: Any) -> Named:
+    """The kernel that has this name among the ``FORMULAS``."""
+    nu = FORMULAS[name].smoothness
+    return Gaussian(*arguments) if math.isinf(nu) else Matern(nu, *arguments)
 
 
 @record("callable_kernel")
@@ -98,7 +128,11 @@ class _Columns:
 
     coordinates: int
 
-    def metric(self, sigma: Any, on: Any = None) -> tuple[Vector, tuple[Warp, ...]]:
+    def metric(
+        self, sigma: Any, on: Any = None, period: Any = None
+    ) -> tuple[Vector, tuple[Warp, ...]]:
+        if period is not None:
+            raise ValueError("A kernel with a period needs the dates of a fit. Give it to DKRR.")
         try:
             columns = np.arange(self.coordinates)[slice(None) if on is None else np.atleast_1d(on)]
             return np.broadcast_to(np.asarray(sigma, float), len(columns)), (Select(columns),)

@@ -34,6 +34,9 @@ class RadialKernel(Fused):
     def formula(self) -> Formula:
         return FORMULAS[self.name]
 
+    def scaled(self, widths: float) -> "RadialKernel":
+        return RadialKernel(self.name, self.widths * widths)
+
     @cached_property
     def form(self) -> Form:
         formula = self.formula

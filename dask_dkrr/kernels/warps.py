@@ -35,6 +35,21 @@ class LinearMap:
         return (X - self.origin) @ np.asarray(self.matrix, float)
 
 
+@record("cycle")
+@dataclass(frozen=True, eq=False)
+class Cycle:
+    """Puts two coordinates after a column: its place on a circle of circumference ``period``."""
+
+    column: int
+    period: float
+
+    def __call__(self, X: Matrix) -> Matrix:
+        radius, after = self.period / math.tau, self.column + 1
+        angles = X[:, self.column : after] / radius
+        circle = radius * np.cos(angles), radius * np.sin(angles)
+        return np.hstack([X[:, :after], *circle, X[:, after:]])
+
+
 @record("asinh")
 @dataclass(frozen=True, eq=False)
 class Asinh:

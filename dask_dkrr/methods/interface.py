@@ -1,5 +1,6 @@
 """What every method takes and gives."""
 
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -10,6 +11,7 @@ import numpy as np
 from dask.utils import format_bytes
 
 from ..core.arrays import Block, Matrix, Vector
+from ..core.moments import Moments, extremes
 from ..core.record import record
 from ..execution.resources import Resources
 from ..kernels.base import Kernel, Warp
@@ -19,6 +21,8 @@ from ..solvers.model import Model
 from ..storage.workspace import Workspace
 
 ROWS_PER_CENTRE = 4  # that a fit can tell apart, for each function in its basis
+MOST_CORNER_AXES = 3  # no method needs the bounds of more
+MOMENT_ROWS = 2000
 
 
 class NotEnoughMemoryError(MemoryError, ValueError):
@@ -51,6 +55,8 @@ class Design:
     n_basis: int | None = None
     memory: int | None = None  # only a budget that the user gave may change a result
     seed: int = 0
+    refine: tuple[str, ...] = ()  # some of the method's refinements
+    interpolates: bool = False  # whether the model must pass through the rows
 
 
 @dataclass(frozen=True)
@@ -104,13 +110,23 @@ class Source:
         return self.rows, self.summary
 
     def warped(self, warp: Warp) -> "Source":
-        """The survey's bounds hold only for a warp that keeps the order of each coordinate."""
-        step, (low, high) = (
-            partial(Block.warped, warp=warp),
-            warp(np.array([self.survey.low, self.survey.high])),
-        )
+        """The bounds are those of the warped corners: exact if it is linear or keeps order."""
+        step, corners = partial(Block.warped, warp=warp), [self.survey.low, self.survey.high]
+        if len(self.survey.low) <= MOST_CORNER_AXES:
+            corners = list(map(np.array, itertools.product(*np.transpose(corners))))
+        low, high = extremes(warp(np.array(corners)))
         found = replace(self.survey.changed(step), low=low, high=high)
         return Source(self.rows.then(step), found, self.summary)
+
+    def retargeted(self, step: Callable[[Block], Block]) -> "Source":
+        """With other targets for the same rows. Their moments are judged from a sample."""
+        found = self.survey.changed(step)
+        _, y, w, _ = found.sample.take(slice(MOMENT_ROWS))
+        some, share = Moments.of(y, w), found.weight / w.sum()
+        size = np.full(y.shape[1], float(found.size))
+        moments = Moments(size, np.full_like(size, found.weight), some.mean, share * some.scatter)
+        found = replace(found, moments=moments, target_range=np.array(extremes(y)))
+        return Source(self.rows.then(step), found)
 
 
 @dataclass(frozen=True)
@@ -125,6 +141,16 @@ class Job:
     @property
     def recipe(self) -> tuple[Any, ...]:
         return self.data, self.sizes, self.design, self.unlabeled
+
+    def lifted(self, kernel: Kernel) -> "Job":
+        """Knowing how wide the kernel's scaled rows are."""
+        width = max(len(self.data.survey.low), len(kernel.form.factors) if kernel.fused else 0)
+        return replace(self, sizes=replace(self.sizes, features=width))
+
+    def retargeted(self, step: Callable[[Block], Block]) -> "Job":
+        data = self.data.retargeted(step)
+        sizes = replace(self.sizes, targets=data.survey.sample.y.shape[1])
+        return replace(self, data=data, sizes=sizes)
 
     def warped(self, *warps: Warp) -> "Job":
         data, unlabeled = self.data, self.unlabeled
@@ -188,6 +214,7 @@ class Method:
         takes: Those of ``request.SPECIAL`` that it supports.
         rows_resolved: How many rows it can tell apart. Finer detail is noise to it.
         local: Whether a prediction rests on the nearest rows alone.
+        refinements: The names of its optional steps, which tuning tries.
         least_lam: Below this, rounding would decide the fit.
         partition_solver: If it averages fits to random partitions, the solver of one, from a
             kernel, lam, the design and rows to draw landmarks from. Such an average is biased.
@@ -204,6 +231,7 @@ class Method:
     least_lam: float = 0.0
     partition_solver: Callable[[Kernel, float, Design, Matrix], Any] | None = None
     summaries: Summaries | None = None
+    refinements: tuple[str, ...] = ()
 
     @property
     def recipe(self) -> str:

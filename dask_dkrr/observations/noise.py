@@ -53,6 +53,9 @@ class Noise:
         X, y, _, _ = sample.take(slice(-CALIBRATION_ROWS, None))  # models take the first rows
         return cls.covering((y - model.predict(X)) / (1 - leverage), model.rough_variance(X), level)
 
+    def of_first(self, targets: int) -> "Noise":
+        return Noise(self.amplitude[:targets], self.level, self.mean_square[:targets])
+
     def at_level(self, level: float) -> "Noise":
         """The same noise, about a model in whose units it has another level."""
         return Noise(self.amplitude * self.level / level, level, self.mean_square)

@@ -8,6 +8,7 @@ import itertools
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from dask.delayed import Delayed
@@ -15,7 +16,7 @@ from dask.delayed import Delayed
 from ..core.arrays import Block, Indices, Matrix
 from ..core.record import record
 from ..execution.resources import Resources
-from ..execution.tasks import label, shared, task, tree_reduce
+from ..execution.tasks import identity, label, shared, task, tree_reduce
 from ..storage import folders
 from ..storage.checkpoints import WorkFile
 from ..storage.workspace import Workspace
@@ -88,12 +89,19 @@ class Routed:
 
     counts: Indices
     sent: Delayed
+    history: tuple[Any, ...]
 
     def apply(
         self, function: Callable[..., object], first: int, last: int, *arguments: object
     ) -> Delayed:
         """``function(block, *arguments)`` on the rows in the buckets ``first:last``."""
         return task(_receive, self.sent, (first, last), function, *arguments, name=label(function))
+
+    def rows(self, like: Rows, function: Callable[..., Block] = identity, *arguments: Any) -> Rows:
+        """A block for each bucket that has rows: ``function(block, *arguments)``."""
+        filled = np.flatnonzero(self.counts).tolist()
+        sources: Any = [(_receive, (self.sent, (b, b + 1), function, *arguments)) for b in filled]
+        return Rows(like.table, sources, history=(*self.history, function, arguments))
 
 
 def route(
@@ -110,9 +118,9 @@ def route(
     if resources.remote and folder is None and not workspace.durable:
         # The rows stay on the workers, and do not travel to the client and back.
         (held,) = resources.persist(LABEL, shared(work))
-        return Routed(resources.compute(LABEL, task(_counts, held))[0], held)
+        return Routed(resources.compute(LABEL, task(_counts, held))[0], held, (rows, assign))
     sent = workspace.reduce(LABEL, work, resources)
-    return Routed(sent.counts, shared(sent))
+    return Routed(sent.counts, shared(sent), (rows, assign))
 
 
 def _route(block: Block, assign: Assign, n_buckets: int, folder: str | None) -> Buckets:

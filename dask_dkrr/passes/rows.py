@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from dask.delayed import Delayed
 
-from ..core.arrays import Block, Indices, Vector
+from ..core.arrays import Block, Indices, Vector, concatenate
 from ..execution.resources import Resources
-from ..execution.tasks import identity, label, shared, task
+from ..execution.tasks import Reduction, identity, label, shared, task, tree_reduce
 from ..features.footprint import Place
 from ..features.schema import Features
 from ..tables.bundles import bundled
@@ -145,10 +145,13 @@ class Rows:
 
     def map(self, function: Callable[..., Any] = identity, *arguments: Any) -> list[Delayed]:
         """``function(block, *arguments)`` for each block."""
+        # A step may hold a whole model, which the graph must hold only once.
+        steps = shared(self.steps) if any(hasattr(step, "model") for step in self.steps) else None
         return [
             task(
                 _apply,
-                (read, len(source), self.steps, function),
+                (read, len(source), function),
+                self.steps if steps is None else steps,
                 *source,
                 *arguments,
                 name=label(function),
@@ -164,10 +167,23 @@ class Rows:
             self.table, [(identity, (block,)) for block in blocks], (), self.place, self.recipe
         )
 
+    def gathered(self, keep: Step) -> Reduction:
+        """What ``keep`` leaves of all blocks, in input order."""
+        return tree_reduce(_in_order, self.map(_kept, shared(keep)))
+
     def by_chunk(self) -> list[Delayed]:
         """For each block, its rows in the order of the caller's chunks, and the chunks' bounds."""
         edges = [np.cumsum(sizes) for sizes in self.table.caller_chunks()]
         return self.map(_by_chunk, shared((self.table.shape, edges)))
+
+
+def _kept(block: Block, keep: Step) -> Block:
+    return keep(block)
+
+
+def _in_order(blocks: list[Block]) -> Block:
+    block = concatenate(blocks)
+    return block.take(np.argsort(block.position))
 
 
 def _by_chunk(block: Block, grid: tuple[tuple[int, ...], list[Indices]]) -> tuple[Block, Indices]:
@@ -179,8 +195,8 @@ def _by_chunk(block: Block, grid: tuple[tuple[int, ...], list[Indices]]) -> tupl
     return block.take(np.argsort(chunk, kind="stable")), np.concatenate([[0], counts.cumsum()])
 
 
-def _apply(recipe: tuple[Any, ...], *arguments: Any) -> Any:
-    read, n_source, steps, function = recipe
+def _apply(recipe: tuple[Any, ...], steps: tuple[Step, ...], *arguments: Any) -> Any:
+    read, n_source, function = recipe
     block = read(*arguments[:n_source])
     for step in steps:
         block = step(block)

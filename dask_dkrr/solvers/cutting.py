@@ -11,6 +11,7 @@ from .neighbours import compact_groups, grouped, nearest, search_tree
 
 LLOYD_ROUNDS = 4
 LLOYD_ROWS_PER_CENTRE = 16
+FAR_ROWS = {8: 64, 64: 48}  # of each thinning: they reach twice and four times as far on a plane
 
 
 @record("cell_shape")
@@ -20,6 +21,7 @@ class CellShape(NamedTuple):
     rows_per_centre: int
     overlap: int
     blend: int
+    far: bool = False  # whether a cell also has some rows from farther out
 
     @property
     def most_rows(self) -> int:
@@ -48,7 +50,24 @@ def cut_into_cells(
         kept[bounds[cell] + np.argsort(crowd, kind="stable")[shape.most_rows :]] = False
     sizes = np.minimum(np.diff(bounds), shape.most_rows)
     bounds = np.concatenate([[0], sizes[sizes > 0].cumsum()])
-    return centres[sizes > 0], pairs[kept] // overlap, bounds
+    centres, members = centres[sizes > 0], pairs[kept] // overlap
+    if shape.far:
+        members, bounds = _with_far_rows(X, centres, members, bounds, seed, threads)
+    return centres, members, bounds
+
+
+def _with_far_rows(
+    X: Matrix, centres: Matrix, members: Indices, bounds: Indices, seed: int, threads: int
+) -> tuple[Indices, Indices]:
+    """Members and bounds with each cell's nearest of ever thinner rows, which span its gaps."""
+    order, starts = np.random.default_rng(seed).permutation(len(X)), np.arange(len(centres) + 1)
+    pairs = [np.repeat(starts[:-1], np.diff(bounds)) * len(X) + members]
+    for thinning, count in FAR_ROWS.items():
+        if len(some := order[: len(X) // thinning]) >= count:
+            found = some[nearest(search_tree(X[some]), centres, count, threads)[1]]
+            pairs.append((starts[:-1, None] * len(X) + found).ravel())
+    distinct = np.unique(np.concatenate(pairs))
+    return distinct % len(X), np.searchsorted(distinct, starts * len(X))
 
 
 def _means(X: Matrix, labels: Indices) -> Matrix:

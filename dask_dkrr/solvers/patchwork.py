@@ -3,6 +3,7 @@
 Everything here takes rows that the kernel has already scaled.
 """
 
+import itertools
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from ..core.record import record
 from ..kernels.base import Kernel
 from ..linalg import backends
 from .cutting import CellShape, cut_into_cells
+from .grain import local_stretches
 from .neighbours import grouped, nearest, search_tree
 from .ridge import factor_kernel, solve_groups
 from .variance import unexplained
@@ -50,6 +52,7 @@ class Patchwork:
     members: Indices
     bounds: Indices
     blended: int  # the number of cells that a prediction uses
+    stretches: Matrix | None = None  # if each cell has a grain of its own, a matrix for each
 
     @classmethod
     def of(
@@ -74,6 +77,18 @@ class Patchwork:
         """The coefficients of these cells' members, and the jitter added."""
         return solve_groups(self.kernel, self.rows, y, self.ridge, *self._groups(cells))
 
+    def own_grain(self, y: Matrix, cells: Indices) -> Matrix:
+        """The stretches that these cells' rows favour."""
+        rows = Block(self.rows, y, 1 / self.ridge, np.arange(len(y)))
+        return local_stretches(self.kernel.form.profile, rows, *self._groups(cells))
+
+    def apart(self, cells: Indices, stretches: Matrix) -> tuple["Patchwork", Indices]:
+        """These cells, each with its own stretched copy of its rows, and which rows those are."""
+        members, bounds = self._groups(cells)
+        rows = _stretched(self.rows[members], self.centres[cells], stretches, bounds)
+        each = 0 * self.centres[cells], np.arange(len(rows), dtype=np.int32), bounds
+        return Patchwork(self.kernel, rows, self.ridge[members], *each, self.blended), members
+
     def _groups(self, cells: Indices) -> tuple[Indices, Indices]:
         """The members of these cells alone, and their bounds."""
         sizes = np.diff(self.bounds)[cells]
@@ -81,35 +96,54 @@ class Patchwork:
         if len(cells) and cells[-1] - cells[0] == len(cells) - 1:
             members = self.members[self.bounds[cells[0]] : self.bounds[cells[-1] + 1]]
         else:
-            shifts = np.repeat(self.bounds[cells] - bounds[:-1], sizes)
-            members = self.members[np.arange(bounds[-1]) + shifts]
+            members = self.members[_runs(self.bounds[cells], bounds)]
         return members.astype(np.intp), bounds
 
     def predict(self, X: Matrix, coefficients: Matrix) -> Matrix:
-        cells, spans, queries, weights = self.blend(X, self.blended)
-        bounds = self.bounds[cells[:, None] + [0, 1]]
-        entries = np.diff(spans) @ np.diff(bounds)[:, 0]
-        on = backends.for_work(entries - len(self.members))  # the whole tile must be sent
-        fits = self.rows, self.members, coefficients, bounds, self.centres[cells]
-        return on.blended_products(self.kernel.form.profile, X, queries, weights, spans, *fits)
+        blend = self.blend(X, self.blended)
+        if self.stretches is None:
+            return self._products(X, blend, coefficients)
+        own, each, pairs = self._unfolded(X, blend)
+        places = _runs(self.bounds[blend.cells], own.bounds)
+        values = own._products(each, pairs, coefficients[places])
+        return np.transpose([np.bincount(blend.queries, column, len(X)) for column in values.T])
 
     def variance(self, X: Matrix, part: int = 0, parts: int = 1) -> Vector:
         """The nearest cell's posterior variance, or the term of it that some of the cells give.
 
         A cell's factor is made again, not stored.
         """
-        cells, spans, queries, weights = self.blend(X, 1).share(part, parts)
-        (members, bounds), each = self._groups(cells), X[queries]
-        fits, on = (
-            (self.rows, self.ridge, members, bounds),
-            backends.for_work(np.sum(np.diff(bounds) ** 2.0)),
-        )
+        blend = self.blend(X, 1).share(part, parts)
+        own, each, pairs = self._unfolded(X, blend)
+        return np.bincount(blend.queries, blend.weights * own._variances(each, pairs), len(X))
+
+    def _unfolded(self, X: Matrix, blend: Blend) -> tuple["Patchwork", Matrix, Blend]:
+        """The cells in their own grain, with a query for each pair of the blend."""
+        each, pairs = X[blend.queries], blend._replace(queries=np.arange(len(blend.queries)))
+        if self.stretches is None:
+            return self, each, pairs
+        cells, stretches = blend.cells, self.stretches[blend.cells]
+        each = _stretched(each, self.centres[cells], stretches, blend.bounds)
+        return self.apart(cells, stretches)[0], each, pairs._replace(cells=np.arange(len(cells)))
+
+    def _products(self, X: Matrix, blend: Blend, coefficients: Matrix) -> Matrix:
+        cells, spans, queries, weights = blend
+        bounds = self.bounds[cells[:, None] + [0, 1]]
+        entries = np.diff(spans) @ np.diff(bounds)[:, 0]
+        on = backends.for_work(entries - len(self.members))  # the whole tile must be sent
+        fits = self.rows, self.members, coefficients, bounds, self.centres[cells]
+        return on.blended_products(self.kernel.form.profile, X, queries, weights, spans, *fits)
+
+    def _variances(self, each: Matrix, blend: Blend) -> Vector:
+        (members, bounds), spans = self._groups(blend.cells), blend.bounds
+        fits = self.rows, self.ridge, members, bounds
+        on = backends.for_work(np.sum(np.diff(bounds) ** 2.0))
         values, unsolved = on.variances(self.kernel.form.profile, *fits, each, spans)
         for cell in np.flatnonzero(unsolved):
             own, span = members[bounds[cell] : bounds[cell + 1]], slice(*spans[cell : cell + 2])
             factor, _ = factor_kernel(self.kernel, self.rows[own], self.ridge[own])
             values[span] = unexplained(self.kernel, self.rows[own], factor, each[span])
-        return np.bincount(queries, weights * values, len(X))
+        return values
 
     def blend(self, X: Matrix, overlap: int) -> Blend:
         """Weights ``(1/d - 1/R)²`` for the centres within ``R`` of each query.
@@ -148,3 +182,15 @@ class Patchwork:
     def _largest_margin(self) -> float:
         """Bounds the number of tied cells far from the data."""
         return TIE_SHARE * float(np.median(nearest(self._tree, self.centres, 2)[0][:, 1] ** 2))
+
+
+def _runs(starts: Indices, bounds: Indices) -> Indices:
+    """Runs of numbers from these starts, laid end to end between the bounds."""
+    return np.arange(bounds[-1]) + np.repeat(starts - bounds[:-1], np.diff(bounds))
+
+
+def _stretched(X: Matrix, centres: Matrix, stretches: Matrix, bounds: Indices) -> Matrix:
+    out = X - np.repeat(centres, np.diff(bounds), axis=0)
+    for stretch, (start, stop) in zip(stretches, itertools.pairwise(bounds), strict=True):
+        out[start:stop] = out[start:stop] @ stretch
+    return out

@@ -2,6 +2,7 @@
 
 Likelihood proposes widths and noise for each kernel. Rows are held out to validate them: quick
 errors choose among the kernels, and real fits to the sample choose the method and give its error.
+Richer structure is then proposed in the same way, and tried against that plain model.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -15,55 +16,68 @@ import numpy as np
 from ..core.arrays import Vector
 from ..core.record import record
 from ..execution.resources import local_threads
+from ..features.axes import Axes
 from ..features.schema import Features
 from ..kernels.base import Kernel, Warp, unwarped
 from ..kernels.radial import Frame, RadialKernel
 from ..methods import METHODS
 from ..methods.interface import Job, Sizes, Summary
-from ..observations.noise import Noise
+from ..passes.rows import Rows
 from ..request import Request
+from ..stages import maps, trend
 from .choose import sweep
 from .choose.method_choice import Verdict, decide
-from .constants import FEWEST_CALIBRATION_ROWS, SAMPLE_BYTES, SAMPLE_ROWS
+from .constants import SAMPLE_BYTES, SAMPLE_ROWS
 from .likeness import alike
 from .problem import Problem, sensible_methods
 from .propose.candidates import Proposals, at_likeliest_scale, propose
 from .propose.peaks import find_peaks
 from .propose.tails import propose_warp
+from .propose.terms import Terms
 from .scales import Scales
+from .structure import search
+from .structure.search import Structure
+from .structure.stating import Statement
 from .validate import holdout
-from .validate.trials import HeldOut
+from .validate.calibration import Calibration
+from .validate.windows import find_window
 
 
 @record("choice")
 @dataclass(frozen=True, eq=False)
 class Choice:
-    """``noise`` is there if held-out rows showed it, and ``summary`` if tuning made one."""
+    """``settings`` are those that were found, as ``DKRR`` takes them.
 
-    method: str
-    kernel: Kernel
-    lam: float
+    ``summary`` is there if tuning made one.
+    """
+
+    settings: dict[str, Any]
     passes: int = 0
     notes: dict[str, Any] = field(default_factory=dict)
-    errors: dict[str, Vector] = field(default_factory=dict)
-    held_out: HeldOut | None = None
-    noise: Noise | None = None
+    calibration: Calibration = field(default_factory=Calibration)
     summary: Summary | None = None
 
 
 def sample_rows(request: Request, sizes: Sizes) -> int:
     """How large a sample tuning wants."""
-    return 0 if request.is_complete else min(SAMPLE_ROWS, SAMPLE_BYTES // sizes.row_bytes)
-
-
-def choose(request: Request, methods: Sequence[str], features: Features, job: Job) -> Choice:
-    """Choose among ``methods``, which are those of the request that can run."""
-    given, (first, *others) = (
-        request.given_kernel(features),
-        sensible_methods([METHODS[name] for name in methods], job),
+    staged = max(trend.SAMPLE_ROWS, maps.SAMPLE_ROWS) * bool(request.trend or request.fixed_map)
+    return max(
+        staged, 0 if request.is_complete else min(SAMPLE_ROWS, SAMPLE_BYTES // sizes.row_bytes)
     )
-    if given and request.lam and not others:
-        return Choice(first.name, given, request.lam)
+
+
+def choose(
+    request: Request,
+    methods: Sequence[str],
+    features: Features,
+    job: Job,
+    groups: Rows | None = None,
+) -> Choice:
+    """Choose among ``methods``, which are those of the request that can run."""
+    first, *others = sensible_methods([METHODS[name] for name in methods], job)
+    if request.given_kernel(features) and request.lam and not others:
+        return Choice({"method": first.name})
+    job = _without_given_stages(request, features, job)
     with ThreadPoolExecutor(local_threads()) as pool:
         posed = partial(pose, request, methods, features, pool)
         problem, proposals, passes = _proposed(posed(job))
@@ -71,19 +85,87 @@ def choose(request: Request, methods: Sequence[str], features: Features, job: Jo
         if warp := propose_warp(problem, proposals, features.plain_columns.values()):
             problem, proposals, more = _proposed(posed(job.warped(warp)))
             warps, passes = (warp,), passes + more
-        split = holdout.split(problem, proposals.patches, proposals.metric, proposals.diffuse)
+        apart = holdout.whole_groups(problem, proposals.patches, groups) if groups else None
+        split = holdout.split(
+            problem, proposals.patches, proposals.metric, proposals.diffuse, apart
+        )
         verdict = decide(problem, proposals, split)
+        window, best = None, None
+        if problem.is_plain and problem.partitions == 1 and split.held and not problem.is_opaque:
+            window = (
+                None
+                if groups or problem.fixed
+                else find_window(problem, features, proposals.metric)
+            )
+            best = (
+                search.plain_structure(problem, proposals, split, verdict, window)
+                if window or request.is_free
+                else None
+            )
+        if best and request.is_free:
+            lines = [c for c in features.lines.values() if not (warp and c in warp.columns)]
+            best = search.enriched(
+                best,
+                verdict.winner.estimate if verdict.found_pattern else proposals.candidates[0],
+                features,
+                lines,
+                window.layering if window else None,
+                bool(verdict.winner.method.summaries),
+            )
+    passes += bool(groups) + (window.passes if window else 0)
+    statement = Statement(problem, features, warps)
+    if best is None or best.is_plain:
+        choice = _plain(statement, verdict, passes)
+    else:
+        verdict = search.verdict_on(best, verdict)
+        choice = _rich(statement, verdict, best, passes)
+    in_gaps = best.trial if best and window and problem.size < job.sizes.rows else None
+    found = verdict.trial, in_gaps, verdict.representative, problem.scales.target_spread
+    return replace(choice, calibration=Calibration.of(*found))
 
-    method, estimate, reason = verdict.winner
+
+def _without_given_stages(request: Request, features: Features, job: Job) -> Job:
+    """The kernel is tuned on what they leave."""
+    if request.fixed_map:
+        job = job.retargeted(
+            maps.Residuals(maps.fit_map(job, request.fixed_map.resolved(features))[0])
+        )
+    if request.trend:
+        rows, columns = job.data.survey.sample, features.lines_named(request.trend, "trend")
+        terms = trend.LinearTerms.of(rows, columns, request.fit_intercept)
+        job = job.retargeted(trend.Trend.of(terms, rows, None, 1.0).residuals)
+    return job
+
+
+def _plain(statement: Statement, verdict: Verdict, passes: int) -> Choice:
+    (method, estimate, reason), problem = verdict.winner, statement.problem
     kernel, lam, summary = sweep.on_all_rows(
         problem, method, *problem.in_own_units(estimate, method)
     )
-    named = isinstance(request.kernel, str | None)
-    notes = {"reason": reason} | (_relevance(problem, features, kernel) if named else {})
-    choice = Choice(
-        method.name, given or kernel.warped(*warps), lam, passes, notes, summary=summary
-    )
-    return _with_errors(choice, verdict, problem.scales.target_spread)
+    request, notes = problem.request, {"reason": reason}
+    settings = {"method": method.name, "lam": lam}
+    if isinstance(request.kernel, str | None):
+        notes |= _relevance(problem, statement.axes, kernel.widths)
+        settings |= {"kernel": kernel.name}
+        if request.sigma is None:
+            settings |= {"sigma": statement.axes.sigma(kernel.widths, *statement.warps)}
+    staged = request.trend or request.fixed_map  # the summary is then of other targets
+    return Choice(settings, passes, notes, summary=None if staged else summary)
+
+
+def _rich(statement: Statement, verdict: Verdict, best: Structure, passes: int) -> Choice:
+    (method, estimate, reason), problem = verdict.winner, statement.problem
+    if isinstance(best.estimate.kernel, Terms):
+        kernel, lam = statement.kernel_and_lam(estimate)
+        found = {"kernel": kernel, "lam": max(lam, method.least_lam)}
+    else:
+        found = _plain(statement, verdict, passes).settings
+    found |= {"method": method.name, "refine": list(best.refine) or None}
+    found |= {"trend": statement.names(best.trend)} if best.trend else {}
+    found |= {"fixed_map": statement.fixed_map(best.mapping)} if best.mapping else {}
+    finest = best.as_terms.kernel.parts[0].widths * problem.scales.spread
+    notes = {"reason": reason} | _relevance(problem, statement.axes, finest)
+    return Choice(found, passes, notes)
 
 
 def like_targets(
@@ -146,22 +228,9 @@ def _proposed(problem: Problem) -> tuple[Problem, Proposals, int]:
     return problem, proposals, passes + (proposals.patches is not None)
 
 
-def _relevance(problem: Problem, features: Features, kernel: RadialKernel) -> dict[str, Any]:
+def _relevance(problem: Problem, features: Axes, widths: Vector) -> dict[str, Any]:
     """Each feature's spread, in widths."""
     varies = np.bincount(features.owners, np.ptp(problem.raw.X, axis=0)) > 0
     first = np.unique(features.owners, return_index=True)[1]
-    values = (problem.scales.spread / kernel.widths)[first] * varies
+    values = (problem.scales.spread / widths)[first] * varies
     return {"relevance": dict(zip(features.width_names, values.tolist(), strict=True))}
-
-
-def _with_errors(choice: Choice, verdict: Verdict, target_spread: Vector) -> Choice:
-    trial = verdict.trial
-    choice = replace(choice, errors={k: rms * target_spread for k, rms in trial.errors().items()})
-    if trial.variance is None:
-        return choice
-    observed = trial.held["random"].y * target_spread
-    residuals, surface = trial.residuals["random"] * target_spread, trial.variance()
-    noise = Noise.covering(residuals, surface, trial.noise)
-    held_out = HeldOut(observed, observed - residuals, np.sqrt(noise.variance(surface)))
-    trusted = verdict.representative and len(observed) >= FEWEST_CALIBRATION_ROWS
-    return replace(choice, held_out=held_out, noise=noise if trusted else None)

@@ -23,6 +23,8 @@ LEAST_SPLIT_GAIN = 0.01  # in the log likelihood of a row, which is about that s
 LOG_WIDTHS = (-16.0, 7.0)  # in spreads: from below any spacing to where a feature has no effect
 LOG_NOISE = (-23.0, 9.0)  # from rounding to a flat fit
 WIDTH_PRIOR, NOISE_PRIOR = 1.5, 3.0  # spreads of the logs, to hold what the rows say nothing about
+AMPLITUDE_PRIOR = 3.0  # likewise, for a term beside another
+MOST_SHIFT = 7.0  # of a log, in one search: a thousandfold
 FIRST_SMOOTHNESS = 1.5  # the middle one, from which the other kernels are a short search away
 FIRST_NOISE = 0.05  # of the amplitude: between exact tables and field data
 WHOLE_ROWS = 400  # up to here, the likelihood of all rows is as cheap as that of neighbourhoods
@@ -55,14 +57,44 @@ IGNORED = 300  # times the narrowest width: such a feature does not matter on an
 WORTHWHILE_WARP = 0.02  # of the squared error, as a warp makes ``sigma_`` harder to read
 DECISIVE_WARP = 0.1  # in the log likelihood of a row, which no difference in noise explains
 
+# Propose: terms
+FEWEST_STRUCTURE_ROWS = 50  # fewer cannot tell one kernel from a sum
+NEAR_GROUPS, FAR_GROUPS, GROUP_ROWS = 16, 16, 110  # neighbourhoods, dense and ever thinner
+MOST_GRAIN_COORDINATES = 6  # their settings grow with the square
+MOST_SUM_COORDINATES = 12  # in more, neighbourhoods are as wide as the data, and show one scale
+FINER, WIDER, WIDER_AMPLITUDE = 0.4, 4.0, 3.0  # one term's scale lies between those of two
+CYCLES = ("1 day", "1 year")
+FEWEST_CYCLES = 1.5  # with fewer, a cycle is just a wide term
+FEWEST_PHASES = 4  # as of seasons, or of readings every six hours
+CYCLE_MEMORY = 10  # in periods: how long a cycle is first taken to keep its shape
+UNSEEN_WIDTH = 1e5  # in spreads: beyond it, a term is not on that feature
+
+# Propose: trends
+TREND_ROWS, FEWEST_TREND_ROWS = 400, 12  # one likelihood of all of them is cheap; fewer mislead
+MOST_TREND_FEATURES = 6  # each that is taken adds a target to the fit
+EDGE_SHARE = 0.12  # of the rows at each end of a feature, which test how a trend carries on
+
+# Windows
+WINDOW_ROWS, WINDOWS = 2**17, 6  # a trial takes a second, and a window is several clouds wide
+WINDOW_CORE = 0.75  # of the radius: farther out, a row lacks neighbours that it will have
+LAYER_RUNS, RUN_LAYERS = 6, 8  # neighbouring layers help each other; runs spread over the seasons
+FEWEST_REPEATS, FEWEST_LAYER_ROWS = 3, 16  # rows at a site and in a layer, for a map to differ
+MOST_SPARSITY = 10  # sites times layers, for each row: filling more would cost too much
+MOST_LAYERED_COORDINATES = 8  # a place, a depth and a date with cycles
+GAP_SHARES = (0.005, 0.6)  # of the rows: fewer show nothing, and more would leave no rows to fit
+MASKED_LAYERS = 3  # one in so many gets another's gaps, so that its neighbours keep their own
+MOST_SWEEPS = 2  # each costs a fit, and gains less than the last
+MOST_GAP_ROWS = 6000  # errors within a gap are alike, so they need more rows than random ones
+
 # Validate
 RANDOM_SHARE, MOST_RANDOM_ROWS = 0.15, 3000  # give the error to 2%, and leave the density alike
 DIFFUSE_SHARE = 2.5  # times as many, as a smooth fit hardly misses the rows
 REGIONS, HELD_REGIONS = 150, 10  # gaps of under a tenth of the extent, as clouds and tracks leave
 FEWEST_REGION_ROWS, MOST_REGION_ROWS = 8, 1500  # less is no gap; more adds little, being alike
 RECURRENT = 4  # times the usual copies of a row: new rows will fall on that point too
-GAP_ROWS = 2**14  # resolve gaps of a hundredth of a plane's extent
+HOLE_PROBES, HOLE_PARTNERS = 1000, 30  # midpoints, of rows near enough to stay on a sphere
 CHANCE = 0.5  # standard errors that a gain must exceed: the likelier candidate wins a tie
+BLOCK_DOUBT = 6  # times as many for rows in a few blocks, whose errors are far from independent
 PROBES = 1500  # held-out rows, each of which costs a local fit
 NEIGHBOURS, DIFFUSE_NEIGHBOURS = 48, 96  # screen off the rest; with noise it takes more
 LEAVE_ONE_OUT_ROWS = 1000  # rank the kernels in a few hundredths of a second each
@@ -72,6 +104,9 @@ FEWEST_CALIBRATION_ROWS = 20  # fewer have no 95% quantile
 
 # Choose
 GAP_WEIGHT = 0.5  # of held-out regions beside random rows, which are the surer measure
+MINOR_WEIGHT = 0.2  # of random rows if the data has holes, and else of blocks: a guard, not a goal
+WORTHWHILE_STRUCTURE = 0.02  # of the squared error, as a richer model is slower and less plain
+WORTHWHILE_SLOWDOWN = 0.2  # the same, if the richer model would forgo a one-pass method
 WORTHWHILE_STEP = 0.003  # of the squared error; less is not worth another round
 NOISE_STEP = 4.0  # the error is flat within such a factor of its least
 NOISE_JUMPS = (1e-4, 3e-3)  # far below the noise, small steps change nothing

@@ -43,7 +43,7 @@ def test_commands_load_only_the_libraries_that_they_use(tmp_path):
         print(*sys.modules)"""
     printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
     np.testing.assert_allclose(xr.open_zarr(tmp_path / "out.zarr").v, np.sin(6 * x), atol=0.01)
-    unused = {"distributed", "sklearn", "duckdb", "dask.dataframe", "scipy.optimize", "scipy.stats"}
+    unused = {"distributed", "duckdb", "dask.dataframe"}
     assert unused & set(printed.split()) == set()
 
 

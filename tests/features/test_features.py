@@ -63,7 +63,7 @@ def frame(request):
 
 def test_the_circle_is_accurate_and_exact_at_quarter_turns():
     angles = np.append(rng.uniform(-1000, 1000, 10_000), np.nan)
-    wrapped = NumberFeature(("angle",), 360.0).coordinates
+    wrapped = NumberFeature(("angle",), period=360.0).coordinates
     np.testing.assert_allclose(wrapped(angles), on_ring(angles, 360), 0, 1e-12)
     quarters = np.sign(wrapped(np.array([-90, 0, 90, 180, 630])))
     assert quarters.tolist() == [[0, 1, 0, -1, 0], [-1, 0, 1, 0, -1]]

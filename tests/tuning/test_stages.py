@@ -71,7 +71,7 @@ def test_held_out_rows_are_never_trained_on():
 def test_a_validator_gives_the_losses_of_a_dense_fit():
     rows = posed(*process("matern32", 80)).sample
     training, held, widths = rows.take(slice(60)), rows.take(slice(60, None)), np.ones(2)
-    found = validators.by_neighbours(training, held, widths, 60)(
+    found = validators.by_neighbours(training, held, np.asarray, 60)(
         RadialKernel("matern52", widths), 0.1
     )
     guess = oracle.exact(training.X, training.y, held.X, "matern52", 1, 0.1 / 60)

@@ -46,8 +46,7 @@ def test_tuning_finds_growing_widths_in_any_units_and_they_reproduce_the_fit(n):
     guess = model.predict(queries)
     assert all("within" in width for width in model.sigma_.values())
     assert np.sqrt(np.mean((guess - truth) ** 2)) < 0.15
-    settings = {"kernel": model.kernel_, "sigma": model.sigma_, "lam": model.lam_}
-    again = DKRR(model.method_, **settings).fit(da.from_array(X, (170, 2)), signal + noise)
+    again = DKRR(**model.settings_).fit(da.from_array(X, (170, 2)), signal + noise)
     assert_allclose(again.predict(queries), guess, atol=1e-3)
     rescaled = DKRR().fit(pd.DataFrame(7 + 1e3 * X, columns=["a", "b"]), signal + noise)
     assert_allclose(rescaled.predict(7 + 1e3 * queries), guess, atol=1e-6)

@@ -21,8 +21,8 @@ CACHED_COLUMNS = 33 * RUN
 
 
 def unrolled(profile: Profile) -> Any:
-    """As tuples, so that a loop is compiled for that many terms. One term gains up to a third."""
-    return tuple(map(tuple, profile.tolist()))
+    """One term as a tuple, so that a loop is compiled for it alone. That gains up to a third."""
+    return (tuple(profile[0].tolist()),) if len(profile) == 1 else profile
 
 
 @inner

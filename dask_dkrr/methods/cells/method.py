@@ -4,7 +4,7 @@ A small tree routes rows to overlapping tiles. A tile is one unit of work and on
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -37,6 +37,8 @@ MOST_TILES = 2**12
 HALO = 1.3  # the usual number of tiles that a row is in
 SAMPLE_ROWS_PER_TILE = 256
 LARGEST_SHAPE = CellShape(200, 6, 20)
+GRAIN_SHAPE = CellShape(16, 4, 4)  # in a larger cell, the grain would vary
+LOCAL_GRAIN, FAR_ROWS = "local grain", "far rows"
 
 
 def cell_shape(kernel: Kernel, sample: Matrix, rows: int) -> CellShape:
@@ -96,6 +98,7 @@ class _Recipe:
     shape: CellShape
     ridge: float
     seed: int
+    local_grain: bool
 
     @cached_property
     def nodes(self) -> list[int]:
@@ -110,6 +113,12 @@ class _Recipe:
         tiles = np.searchsorted(self.nodes, [node for node, _, _ in found])
         members = [rows for _, rows, _ in found]
         return block.take(np.concatenate(members)), np.repeat(tiles, list(map(len, members)))
+
+
+class _Share(NamedTuple):
+    coefficients: Matrix
+    jitter: float
+    stretches: Matrix | None
 
 
 @record("solved_tiles")
@@ -128,11 +137,15 @@ def _recipe(job: Job, kernel: Kernel, lam: float) -> _Recipe:
     sample = survey.sample.take(slice(sample_rows(job.sizes, job.design)))
     frame = Frame.around(kernel, sample.X)
     snapped = frame.snap(sample.X)
-    shape = cell_shape(kernel, snapped, survey.size)
+    own_grain = LOCAL_GRAIN in job.design.refine
+    shape = GRAIN_SHAPE if own_grain else cell_shape(kernel, snapped, survey.size)
+    shape = shape._replace(far=FAR_ROWS in job.design.refine)
+    if job.design.interpolates:  # so only the cells that a row is in may have a say there
+        shape = shape._replace(blend=shape.overlap)
     cell_share = shape.rows_per_centre * shape.overlap / survey.size
     tiling = Tiling.of(snapped, _depth(job.sizes, survey.size), cell_share)
     coarse = coarse_fit(kernel, survey.telling) if survey.size > shape.most_rows else None
-    return _Recipe(frame, tiling, coarse, shape, survey.weight * lam, job.design.seed)
+    return _Recipe(frame, tiling, coarse, shape, survey.weight * lam, job.design.seed, own_grain)
 
 
 def fit(job: Job, kernel: Kernel, lam: float) -> Fit:
@@ -149,7 +162,9 @@ def fit(job: Job, kernel: Kernel, lam: float) -> Fit:
         layout = buckets.apply(_lay_out, number, number + 1, common, threads)
         if len(nodes) < resources.workers:  # or its shares would wait on the worker that has it
             layout = shared(layout)
-        shares = [task(_solve_cells, layout, part, parts) for part in range(parts)]
+        shares = [
+            task(_solve_cells, layout, part, parts, recipe.local_grain) for part in range(parts)
+        ]
         return task(_store_tile, layout, shares, nodes[number], shelf)
 
     whole = tree_reduce(_collect, list(map(solved, range(len(nodes)))))
@@ -170,16 +185,23 @@ def _lay_out(block: Block, recipe: _Recipe, threads: int) -> tuple[Patchwork, Ma
     return Patchwork.of(recipe.frame.lifted, block, *cells), block.y
 
 
-def _solve_cells(layout: tuple[Patchwork, Matrix], part: int, parts: int) -> tuple[Matrix, float]:
+def _solve_cells(layout: tuple[Patchwork, Matrix], part: int, parts: int, own: bool) -> _Share:
     patchwork, y = layout
-    return patchwork.solve(y, patchwork.share(part, parts))
+    cells = patchwork.share(part, parts)
+    if not own:
+        return _Share(*patchwork.solve(y, cells), None)
+    stretches = patchwork.own_grain(y, cells)
+    apart, members = patchwork.apart(cells, stretches)
+    return _Share(*apart.solve(y[members], np.arange(len(cells))), stretches)
 
 
 def _store_tile(
-    layout: tuple[Patchwork, Matrix], shares: list[tuple[Matrix, float]], node: int, shelf: Shelf
+    layout: tuple[Patchwork, Matrix], shares: list[_Share], node: int, shelf: Shelf
 ) -> _Solved:
-    (patchwork, y), (pieces, jitters) = layout, zip(*shares, strict=True)
+    (patchwork, y), (pieces, jitters, stretches) = layout, zip(*shares, strict=True)
     coefficients = np.concatenate(pieces)
+    if stretches[0] is not None:
+        patchwork = replace(patchwork, stretches=np.concatenate(stretches))
     energy = np.einsum("ij,ij->j", y.take(patchwork.members, axis=0), coefficients)
     tile = shelf.put(Tile(patchwork, coefficients))
     return _Solved({node: tile}, energy, len(coefficients), len(patchwork.centres), max(jitters))
@@ -197,6 +219,7 @@ CELLS = Method(
     cost,
     sample_rows,
     fit,
-    takes=("a composite kernel",),
+    takes=("a composite kernel", "refine"),
     local=True,
+    refinements=(LOCAL_GRAIN, FAR_ROWS),
 )

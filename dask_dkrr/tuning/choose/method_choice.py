@@ -46,6 +46,7 @@ class Verdict:
     winner: Finalist
     trial: Trial
     representative: bool
+    found_pattern: bool = True
 
 
 def decide(problem: Problem, proposals: Proposals, split: Split) -> Verdict:
@@ -57,19 +58,20 @@ def decide(problem: Problem, proposals: Proposals, split: Split) -> Verdict:
         finalists = [*fallback, *finalists]
     verdict = _contest(problem, finalists, split)
     if problem.is_exact:
-        verdict = replace(verdict, trial=_without_flattery(problem, verdict.trial))
+        settings = problem.owners.max() + 3 if problem.likelihood.free_widths else 1
+        verdict = replace(verdict, trial=without_flattery(verdict.trial, settings))
     likelihood, held = problem.likelihood, verdict.trial.held.get("random")
     if held is None or held.size < FEWEST_TELLING_ROWS or not likelihood.free_noise:
         return verdict
     if gain(verdict.trial.losses("random"), validators.losses(held.y, held.w)) > 0:
         return verdict
-    return _contest(problem, [_patternless(problem, verdict.winner.method, judged.estimate)], split)
+    flat = _patternless(problem, verdict.winner.method, judged.estimate)
+    return replace(_contest(problem, [flat], split), found_pattern=False)
 
 
-def _without_flattery(problem: Problem, trial: Trial) -> Trial:
+def without_flattery(trial: Trial, settings: int) -> Trial:
     """An exact fit was tuned on the very rows that it leaves out: Akaike's final error corrects."""
     residuals = trial.residuals["random"]
-    settings = problem.owners.max() + 3 if problem.likelihood.free_widths else 1
     share = min(settings / len(residuals), 1 / 3)
     corrected = residuals * math.sqrt((1 + share) / (1 - share))
     return replace(trial, residuals=trial.residuals | {"random": corrected})
@@ -90,10 +92,10 @@ def _patternless(problem: Problem, method: Method, estimate: Estimate) -> Finali
     # With this much noise, only more rows than the sample had can move the fit off the intercept.
     flat = replace(estimate, noise=max(10, problem.sample.size / 2))
     reason = "no pattern held up on held-out rows, so the fit is nearly flat"
-    return Finalist(next(iter(_pooling(problem)), method), flat, reason)
+    return Finalist(next(iter(pooling_methods(problem)), method), flat, reason)
 
 
-def _pooling(problem: Problem) -> list[Method]:
+def pooling_methods(problem: Problem) -> list[Method]:
     """The methods that pool all rows into one function, whatever the kernel."""
     return [method for method in problem.methods if not (method.local or method.summaries)]
 
@@ -120,7 +122,7 @@ def _finalists(problem: Problem, proposals: Proposals, judged: Judged) -> list[F
         size = problem.summary_size(estimate := best if detailed else pooled, method)
         if 0 < size <= min(EASY_SUMMARY, 4 * problem.size):
             return [Finalist(method, estimate, method.strength)]
-    pooling, found = _pooling(problem), []
+    pooling, found = pooling_methods(problem), []
     suffice = proposals.diffuse and pooling and _landmarks_suffice(problem, pooled)
     many = proposals.diffuse and problem.size > FEWEST_POOLED_ROWS
     if (suffice and not detailed) or many or not local:
@@ -146,13 +148,12 @@ def _contest(problem: Problem, finalists: list[Finalist], split: Split) -> Verdi
         # The sample is too thin for detail. On patches, local fits come to what a global one would.
         stand_in = method if method.local else next(each for each in METHODS.values() if each.local)
         tried = finalist._replace(method=stand_in) if dense else finalist
-        trial = _trial(problem, tried, split if dense else split.thinned())
+        trial = trial_of(problem, tried, split if dense else split.thinned())
         representative = bool(
             method.partition_solver or not problem.is_sampled or (dense and method.local)
         )
         verdicts.append(Verdict(finalist, trial, representative))
-    validation = problem.request.validation or "random"
-    kinds = [kind for kind in split.held if validation in (kind, "both")]
+    kinds = split.kinds(problem.request.validation)
     best = verdicts[0]
     for rival in verdicts[1:]:
         if sum(gain(rival.trial.losses(kind), best.trial.losses(kind)) for kind in kinds) > 0:
@@ -160,7 +161,7 @@ def _contest(problem: Problem, finalists: list[Finalist], split: Split) -> Verdi
     return best
 
 
-def _trial(problem: Problem, finalist: Finalist, split: Split) -> Trial:
+def trial_of(problem: Problem, finalist: Finalist, split: Split) -> Trial:
     (method, estimate, _), job, unlabeled = finalist, problem.job, 0
     if method.partition_solver:  # a few partitions of the real size, with the real lam
         rows = min(math.ceil(problem.size / problem.partitions), 2 * EXACT_ROWS)
@@ -171,6 +172,6 @@ def _trial(problem: Problem, finalist: Finalist, split: Split) -> Trial:
         unlabeled = min(partitions * each, MOST_STAND_INS)
     lam = estimate.noise / (problem.size if problem.partitions > 1 else split.training.w.sum())
     trial = run_trial(job, split, method, estimate.kernel, max(lam, method.least_lam), unlabeled)
-    if problem.is_exact:
-        return trial.left_one_out(estimate.kernel, estimate.noise, problem.visible)
-    return trial
+    return (
+        trial.left_one_out(estimate.kernel, estimate.noise, split.whole) if split.whole else trial
+    )

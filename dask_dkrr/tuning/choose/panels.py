@@ -33,7 +33,7 @@ class Judged(NamedTuple):
 
 def judge(problem: Problem, proposals: Proposals, split: Split, validation: str | None) -> Judged:
     candidates = proposals.candidates
-    kinds = [kind for kind in split.held if validation in (kind, "both")] or [*split.held][:1]
+    kinds = split.kinds(validation)
     unusual = not problem.is_plain or problem.is_opaque
     if unusual or problem.partitions > 1:
         # The likelihood describes a different estimator, so search further and judge this one.
@@ -46,21 +46,26 @@ def judge(problem: Problem, proposals: Proposals, split: Split, validation: str 
         return Judged(best, panel.gain(best, candidates[0]))
 
     weights = dict.fromkeys(kinds, 1.0)
-    if validation is None and "blocks" in split.held and not proposals.diffuse:
+    if (
+        validation is None
+        and "random" in kinds
+        and "blocks" in split.held
+        and not proposals.diffuse
+    ):
         weights |= {"blocks": GAP_WEIGHT} if has_gaps(problem.sample, proposals.metric) else {}
     local, panel = problem.local, Panel(problem.likelihood)
     count = DIFFUSE_NEIGHBOURS if proposals.diffuse else NEIGHBOURS
     for kind, weight in weights.items():
-        if local or kind == "blocks":
-            held = split.held[kind]
-            panel.seat(
-                validators.by_neighbours(split.training, held, proposals.metric, count), weight
+        if local or kind != "random":
+            near = validators.by_neighbours(
+                split.training, split.held[kind], lambda X: X / proposals.metric, count
             )
+            panel.seat(near, weight)
         else:
             rows = problem.visible.take(slice(None if problem.is_exact else LEAVE_ONE_OUT_ROWS))
             panel.seat(validators.by_leave_one_out(rows))
     # A validator that sees only a thin sample can rank kernels, but would misjudge the detail.
-    adjustable = local or problem.is_exact or kinds == ["blocks"]
+    adjustable = local or problem.is_exact or "random" not in kinds
     candidates = [*candidates, *([proposals.local] if local and proposals.local else [])]
     swept = all(method.summaries for method in problem.methods)  # later, and on all rows
     best = panel.best(candidates, rounds=4 if adjustable and not swept else 0)

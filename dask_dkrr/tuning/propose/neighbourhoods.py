@@ -37,13 +37,15 @@ def at_random(sample: Block, count: int, size: int) -> list[Block]:
     return [sample.take(slice(i * size, (i + 1) * size)) for i in range(count)]
 
 
-def at_every_scale(sample: Block, widths: Vector) -> list[Block]:
+def at_every_scale(
+    sample: Block, widths: Vector, most: int = WIDE_NEIGHBOURHOODS, size: int = WIDE_ROWS
+) -> list[Block]:
     """Disjoint neighbourhoods in ever thinner samples, down to plain random rows."""
-    count = min(WIDE_NEIGHBOURHOODS, max(1, sample.size // WIDE_ROWS))
+    count = min(most, max(1, sample.size // size))
     found, unused = [], sample
-    for rows in np.geomspace(WIDE_ROWS, max(WIDE_ROWS, sample.size / 2), count).astype(int):
+    for rows in np.geomspace(size, max(size, sample.size / 2), count).astype(int):
         thinned = unused.take(slice(rows))
-        found += around(thinned, thinned.X[:1], widths, WIDE_ROWS)
+        found += around(thinned, thinned.X[:1], widths, size)
         unused = unused.take(~np.isin(unused.position, found[-1].position))
     return found
 

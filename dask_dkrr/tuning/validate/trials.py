@@ -60,6 +60,7 @@ class Trial:
     residuals: dict[str, Matrix]
     variance: Callable[[], Vector] | None
     noise: float
+    model: Model
 
     def losses(self, kind: str) -> Vector:
         return losses(self.residuals[kind], self.held[kind].w)
@@ -69,7 +70,7 @@ class Trial:
         errors, variance = leave_one_out(kernel, noise, rows)
         variance -= noise / rows.w
         held, residuals = self.held | {"random": rows}, self.residuals | {"random": errors}
-        return Trial(held, residuals, lambda: variance, noise)
+        return Trial(held, residuals, lambda: variance, noise, self.model)
 
     def errors(self) -> dict[str, Vector]:
         """The root mean square of each target's residuals."""
@@ -84,25 +85,30 @@ class _InMemory(Workspace):
         return False
 
 
+def in_memory(job: Job, rows: Block, sample_rows: int) -> Job:
+    """A job like this one, of rows at hand, that runs in this process."""
+    resources = Resources.here()
+    sources = [(identity, (part,)) for part in rows.split(resources.threads)]
+    blocks = replace(job.data.rows, sources=sources, steps=())
+    data = Source(
+        blocks, *resources.compute("Tuning", survey(blocks, sample_rows, job.design.seed))
+    )
+    sizes = replace(job.sizes, rows=rows.size, shuffled=False, unlabeled=0)
+    return Job(data, sizes, job.design, _InMemory(None, 0), resources)
+
+
 def run_trial(
     job: Job, split: Split, method: Method, kernel: Kernel, lam: float, unlabeled: int = 0
 ) -> Trial:
     """Training rows, repeated as needed, stand in for this many ``unlabeled`` ones."""
-    training, resources = split.training, Resources.here()
-
-    def source(block: Block, sample_rows: int) -> Source:
-        sources = [(identity, (part,)) for part in block.split(resources.threads)]
-        rows = replace(job.data.rows, sources=sources, steps=())
-        return Source(
-            rows, *resources.compute("Tuning", survey(rows, sample_rows, job.design.seed))
+    training, order = split.training, np.arange(unlabeled)
+    small = in_memory(job, training, method.sample_rows(job.sizes, job.design))
+    if unlabeled:
+        extra = in_memory(job, training.take(order % training.size)._replace(position=order), 0)
+        small = replace(
+            small, unlabeled=extra.data, sizes=replace(small.sizes, unlabeled=unlabeled)
         )
-
-    data = source(training, method.sample_rows(job.sizes, job.design))
-    order = np.arange(unlabeled)
-    stand_ins = training.take(order % training.size)._replace(position=order)
-    extra = source(stand_ins, 0) if unlabeled else None
-    sizes = replace(job.sizes, rows=training.size, shuffled=False, unlabeled=unlabeled)
-    small = Job(data, sizes, job.design, _InMemory(None, 0), resources, extra)
+    resources = small.resources
     fit = method.fit(small, kernel, lam)
     model = fit.model
     residuals = {
@@ -111,7 +117,7 @@ def run_trial(
     }
     probes = split.held.get("random")
     variance = probes and partial(_variance, model, probes.X, kernel, resources)
-    return Trial(split.held, residuals, variance, fit.level)
+    return Trial(split.held, residuals, variance, fit.level, model)
 
 
 def _variance(model: Model, X: Matrix, kernel: Kernel, resources: Resources) -> Vector:

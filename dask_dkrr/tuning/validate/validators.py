@@ -10,7 +10,7 @@ import numpy as np
 
 from ...core.arrays import Block, Matrix, Vector
 from ...execution.resources import local_threads
-from ...kernels.base import Kernel
+from ...kernels.base import Kernel, Warp
 from ...linalg import lapack
 from ...methods import METHODS
 from ...solvers.neighbours import nearest, search_tree
@@ -25,10 +25,10 @@ def losses(residuals: Matrix, w: Vector) -> Vector:
     return w * np.mean(residuals**2, axis=1)
 
 
-def gain(new: Vector, old: Vector) -> float:
+def gain(new: Vector, old: Vector, doubt: float = CHANCE) -> float:
     """By what share the losses of the same rows fell, less what chance could explain."""
     shares = (old - new) / max(abs(old.mean()), 1e-20)
-    return shares.mean() - CHANCE * shares.std() / np.sqrt(len(shares))
+    return shares.mean() - doubt * shares.std() / np.sqrt(len(shares))
 
 
 def leave_one_out(kernel: Kernel, noise: float, rows: Block) -> tuple[Matrix, Vector]:
@@ -44,11 +44,11 @@ def by_leave_one_out(rows: Block) -> Validator:
     return lambda kernel, noise: losses(leave_one_out(kernel, noise, rows)[0], rows.w)
 
 
-def by_neighbours(training: Block, held: Block, widths: Vector, count: int) -> Validator:
-    """Predicts each held-out row from an exact fit to the rows nearest to it."""
+def by_neighbours(training: Block, held: Block, metric: Warp, count: int) -> Validator:
+    """Predicts each held-out row from an exact fit to the rows nearest to it after ``metric``."""
     held, count = held.take(slice(PROBES)), min(count, training.size)
-    tree = search_tree(training.X / widths)
-    _, neighbours = nearest(tree, held.X / widths, count, local_threads())
+    tree = search_tree(metric(training.X))
+    _, neighbours = nearest(tree, metric(held.X), count, local_threads())
     used, members = np.unique(neighbours, return_inverse=True)
     rows = training.take(used)
 

@@ -1,0 +1,127 @@
+"""Linear effects that carry on beyond the data, as in universal kriging.
+
+The trend's features are fitted as further targets. What the kernel fails to reproduce of them is
+what the slopes must supply, and so what their errors bear on.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..core.arrays import Block, Indices, Matrix, Vector
+from ..core.record import record
+from ..kernels.base import Kernel
+from ..solvers.model import Model
+from ..solvers.neighbours import nearest, search_tree
+from ..solvers.ridge import factor_kernel, solve_factored
+
+SAMPLE_ROWS = 2**13  # from which the slopes' rows are drawn
+SOLVED_ROWS = 2000  # up to here, the slopes are those of all rows
+
+
+@record("linear_terms")
+@dataclass(frozen=True, eq=False)
+class LinearTerms:
+    """Some coordinates in standard units, and then a constant if there is one."""
+
+    columns: tuple[int, ...]
+    origin: Vector
+    spread: Vector
+    constant: bool
+
+    @classmethod
+    def of(cls, rows: Block, columns: tuple[int, ...], constant: bool) -> "LinearTerms":
+        values = rows.X[:, columns]
+        origin = values.mean(axis=0) * constant
+        spread = np.sqrt(np.mean((values - origin) ** 2, axis=0))
+        return cls(columns, origin, np.where(spread > 0, spread, 1), constant)
+
+    def __call__(self, X: Matrix) -> Matrix:
+        values = (X[:, self.columns] - self.origin) / self.spread
+        return np.hstack([values, np.ones((len(X), int(self.constant)))])
+
+    def as_targets(self, block: Block) -> Block:
+        return block.with_targets(np.hstack([block.y, self(block.X)]))
+
+
+@record("trend")
+@dataclass(frozen=True, eq=False)
+class Trend:
+    """``covariance`` is that of the coefficients, in units of the kernel's ``amplitude``."""
+
+    terms: LinearTerms
+    coefficients: Matrix
+    covariance: Matrix
+    amplitude: Vector  # the likeliest for each target
+
+    @classmethod
+    def of(cls, terms: LinearTerms, rows: Block, kernel: Kernel | None, ridge: float) -> "Trend":
+        """Generalised least squares; without a kernel, ordinary ones."""
+        both, count = terms.as_targets(rows).y, rows.y.shape[1]
+        if kernel is None:
+            solved = both * (rows.w / ridge)[:, None]
+        else:
+            solved = solve_factored(factor_kernel(kernel, rows.X, ridge / rows.w)[0], both)
+        normal, moment = (
+            both[:, count:].T @ solved[:, count:],
+            both[:, count:].T @ solved[:, :count],
+        )
+        covariance = np.linalg.pinv(normal, 1e-12, hermitian=True)
+        coefficients = covariance @ moment
+        energy = np.sum(rows.y * solved[:, :count], axis=0) - np.sum(moment * coefficients, axis=0)
+        return cls(
+            terms, coefficients, covariance, energy.clip(0) / max(rows.size - len(normal), 1)
+        )
+
+    @property
+    def slopes(self) -> Matrix:
+        """For each feature and target, in their own units."""
+        return self.coefficients[: len(self.terms.columns)] / self.terms.spread[:, None]
+
+    @property
+    def standard_errors(self) -> Matrix:
+        variances = self.covariance.diagonal()[: len(self.terms.columns)] / self.terms.spread**2
+        return np.sqrt(np.outer(variances, self.amplitude))
+
+    def predict(self, X: Matrix) -> Matrix:
+        return self.terms(X) @ self.coefficients
+
+    def residuals(self, block: Block) -> Block:
+        return block.minus(self.predict(block.X))
+
+    def working_rows(self, block: Block) -> Block:
+        """What a method fits: the residuals, and after them the terms."""
+        return self.terms.as_targets(self.residuals(block))
+
+
+def telling_rows(sample: Block, kernel: Kernel) -> Block:
+    """Random rows and their neighbours: the former show wide trends, the latter a covariate's."""
+    sample = sample.take(slice(SAMPLE_ROWS))
+    if sample.size <= SOLVED_ROWS or not kernel.fused:
+        return sample.take(slice(SOLVED_ROWS))
+    Z = kernel.form.around(sample.X)(sample.X)
+    return sample.take(np.unique(nearest(search_tree(Z), Z[: SOLVED_ROWS // 3], 3)[1]))
+
+
+@record("trended_model")
+@dataclass(frozen=True, eq=False)
+class Trended(Model):
+    """``model`` was fitted to the trend's working rows."""
+
+    model: Model
+    trend: Trend
+
+    @property
+    def entries_per_prediction(self) -> float:
+        return self.model.entries_per_prediction
+
+    def predict(self, X: Matrix) -> Matrix:
+        return self.model.predict(X)[:, : len(self.trend.amplitude)] + self.trend.predict(X)
+
+    def variance(self, X: Matrix) -> Vector:
+        missed = self.trend.terms(X) - self.model.predict(X)[:, len(self.trend.amplitude) :]
+        return self.model.variance(X) + np.sum(missed @ self.trend.covariance * missed, axis=1)
+
+    def districts(self, with_std: bool) -> Callable[[Matrix], Indices] | None:
+        return self.model.districts(with_std)
