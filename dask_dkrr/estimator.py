@@ -66,6 +66,9 @@ class DKRR(RegressorMixin, BaseEstimator):
         fixed_map: A :class:`FixedMap`, for a pattern that stays the same over time; or ``None``.
         refine: Further steps for ``"cells"``, or ``None``: with ``"local grain"`` each cell has
             widths and a grain of its own, and with ``"far rows"`` it sees across gaps.
+        gaps: ``"fill"`` uses and predicts rows with gaps in their features, and ``"drop"`` leaves
+            them out. ``"auto"`` fills, unless ``kernel``, ``sigma``, ``lam``, ``p``,
+            ``partitions`` or ``unlabeled`` is given.
         per_target: Settings by the name of a target, as ``settings_`` gives them.
         validation: The held-out error that tuning minimises: that of ``"random"`` rows, of
             ``"blocks"`` (regions), or ``"both"``, which a list of the two also means.
@@ -105,6 +108,7 @@ class DKRR(RegressorMixin, BaseEstimator):
         trend: Sequence[str | int] | str | None = "auto",
         fixed_map: FixedMap | str | None = "auto",
         refine: Sequence[str] | str | None = "auto",
+        gaps: str = "auto",
         per_target: Mapping[str, Mapping[str, Any]] | None = None,
         validation: str = "auto",
         workdir: PathLike | None = None,
@@ -127,6 +131,7 @@ class DKRR(RegressorMixin, BaseEstimator):
         self.trend = trend
         self.fixed_map = fixed_map
         self.refine = refine
+        self.gaps = gaps
         self.per_target = per_target
         self.validation = validation
         self.workdir = workdir
@@ -220,7 +225,8 @@ class DKRR(RegressorMixin, BaseEstimator):
             tuned = found.get("per_target") or dict.fromkeys(fitted.predictor.targets.names, found)
             found = {"per_target": {name: {**own.get(name, {}), **tuned[name]} for name in tuned}}
         off = {name: None for name in STRUCTURE if str(given[name]) == "auto"}
-        return given | off | found | {"random_state": seed}
+        gaps = "fill" if fitted.predictor.features.fills_gaps else "drop"
+        return given | off | found | {"gaps": gaps, "random_state": seed}
 
     def _problem(
         self, X: Any, y: Any, sample_weight: Any, unlabeled: Any, read: bool
@@ -228,7 +234,9 @@ class DKRR(RegressorMixin, BaseEstimator):
         request = Request.parse(self._settings(), unlabeled is not None)
         memory = request.design.memory if read and request.workdir is None else 0
         geometry = self.sphere, self.period, callable(self.kernel)
-        return request, *open_problem(X, y, sample_weight, unlabeled, geometry, memory, read)
+        fills = self.gaps == "fill" or (self.gaps == "auto" and request.is_free)
+        reading = memory, read, fills, request.design.seed
+        return request, *open_problem(X, y, sample_weight, unlabeled, geometry, *reading)
 
     def _adopt(self, fitted: Fitted, seed: int) -> Self:
         self._fitted, self._seed = fitted, seed
@@ -259,7 +267,7 @@ class DKRR(RegressorMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
         tags.target_tags.multi_output = True
         return tags
 

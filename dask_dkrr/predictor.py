@@ -59,7 +59,7 @@ class Predictor:
     ) -> "Predictor":
         mapped = tuple(replace(c, footprint=survey.footprints[c.targets[0]]) for c in components)
         features = replace(features, passes=features.passes + survey.extra_passes)
-        return cls(features.fitted_on(survey.high), targets, mapped, clip)
+        return cls(features.fitted_on(survey.high, survey.sample.X), targets, mapped, clip)
 
     def predict(
         self,
@@ -139,7 +139,12 @@ class Predictor:
             mean = component.model.predict(X) + component.intercept
             if not with_std or component.noise is None:
                 return mean, np.zeros(mean.shape)
-            return mean, component.noise.variance(component.model.variance(X))
+            variance = component.noise.variance(component.model.variance(X))
+            for rows, guesses in self.features.guesses(X):  # what a gap hides adds to the error
+                variance[rows] += np.var(
+                    [component.model.predict(each) for each in guesses], axis=0
+                )
+            return mean, variance
         rows, columns, points = unseen
         mean, variance = np.zeros((2, len(X), len(component.targets)))
         if not rows.all():

@@ -78,6 +78,8 @@ class Request:
         """With the settings that tuning has found."""
         found = dict(found)
         design = replace(self.design, refine=tuple(found.pop("refine", self.design.refine) or ()))
+        sizes = {name: found.pop(name) for name in ("n_basis", "partitions") if name in found}
+        design = replace(design, **sizes)
         return replace(self, methods=(found.pop("method"),), design=design, **found)
 
     @property
@@ -130,6 +132,7 @@ class Request:
             raise ValueError(
                 f"sigma conflicts with a {kind}. Put the width inside it, and leave sigma='auto'."
             )
+        optional("gaps", lambda value: str(value) in ("fill", "drop"), "'fill', 'drop'")
         checked("device", lambda name: name in DEVICES, _listed(DEVICES))
         loss = optional("loss", _is_loss, "'squared', a dask_dkrr.observations.Loss")
         partitions = optional("partitions", _is_partitions, "a positive integer, 'chunks'")

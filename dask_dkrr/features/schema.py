@@ -39,6 +39,7 @@ class Features(Axes):
     units: dict[str, str] = field(default_factory=dict)
     passes: int = 0  # over the data, beyond those that every fit makes
     projection: Projection | None = None
+    fills_gaps: bool = False
 
     @classmethod
     def of(cls, table: Table) -> "Features":
@@ -130,7 +131,7 @@ class Features(Axes):
                 return Place(tuple(itertools.chain(*runs)), found[0])
         return Place((), self.encodings[0])
 
-    def fitted_on(self, high: Vector) -> "Features":
+    def fitted_on(self, high: Vector, sample: Matrix | None = None) -> "Features":
         """With the greatest value of each coordinate, levels that no usable row had are unseen."""
 
         def trimmed(each: Encoding) -> Encoding:
@@ -140,6 +141,10 @@ class Features(Axes):
             return replace(each, unused=tuple(unused.tolist()))
 
         return replace(self, encodings=tuple(map(trimmed, self.encodings)))
+
+    def guesses(self, X: Matrix) -> Iterator[tuple[Vector, list[Matrix]]]:
+        """The rows with gaps of a kind that the fit saw, and what they may have been whole."""
+        yield from ()
 
     def unseen(self, X: Matrix) -> Iterator[tuple[Vector, range, list[Vector]]]:
         """For each category with unseen levels: their rows, its columns and its known points."""

@@ -1,5 +1,6 @@
 """The arguments of a fit as tables, with the kind of feature that each column is."""
 
+from dataclasses import replace
 from typing import Any
 
 from ..features.schema import Features
@@ -17,6 +18,8 @@ def open_problem(
     geometry: tuple[Any, Any, bool],
     memory: int | None,
     read: bool,
+    fills_gaps: bool = False,
+    seed: int = 0,
 ) -> tuple[Table, Features, Table | None]:
     """``geometry`` is ``sphere``, ``period``, and whether the kernel sees the rows as given."""
     if y is None:
@@ -24,7 +27,7 @@ def open_problem(
     count: Count = "chunks" if read else "total"
     table, _ = open_table(X, y, weights, count=count, memory=memory)
     refuse_leak(X, y)
-    features = discover(table, *geometry, read)
+    features = replace(discover(table, *geometry, read), fills_gaps=fills_gaps)
     table = features.sized(table.only(features.names))
     extra = None if unlabeled is None else open_table(unlabeled, features=features, count=count)[0]
     return table, features, extra if extra and extra.size else None

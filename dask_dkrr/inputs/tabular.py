@@ -24,6 +24,7 @@ from ..tables.dask_frames import as_arrays, is_dask_frame, refuse_separate_shuff
 from ..tables.projections import Projection, on_sphere
 from ..tables.quantities import QUANTITY, dequantified, magnitudes
 from ..tables.roles import Sign, listed, sign_of
+from ..tables.sparse import SparseRows
 from ..tables.table import Field, Layout, Table, names_of
 from . import points
 from .coordinates import data_variables
@@ -193,7 +194,7 @@ def fields_of(value: Any, prefix: str, partitions: da.Array | None = None) -> li
 
 def _as_array(value: Any, prefix: str) -> Any:
     if scipy.sparse.issparse(value):
-        raise TypeError(f"{_role(prefix)} is sparse, which is not supported. Use .toarray().")
+        return SparseRows(value.tocsr()) if prefix == "x" and value.ndim == 2 else value.toarray()
     if isinstance(value, str | bytes) or hasattr(value, "__fspath__"):
         raise TypeError(
             f"{_role(prefix)} is a path, not data. Open it first, for example with "

@@ -16,6 +16,7 @@ from .columns import Columns, unmasked
 from .dask_arrays import delayed_blocks, rechunked, recut
 from .projections import Projection
 from .roles import Sign, sign_of
+from .sparse import SparseRows
 
 MOST_DECODES = 4  # of one chunk, in a pass
 
@@ -75,7 +76,7 @@ class Field:
 
     @property
     def lazy(self) -> bool:
-        return not isinstance(self.array, np.ndarray)
+        return not isinstance(self.array, np.ndarray | SparseRows)
 
     @property
     def unread(self) -> bool:
@@ -110,7 +111,8 @@ class Field:
             return rechunked(array, wanted)
         if isinstance(self.array, xr.Variable):
             return self.array.chunk(dict(zip(self.array.dims, wanted, strict=True))).data
-        return da.from_array(self.array, wanted, name=False)
+        meta = np.empty((0,) * self.array.ndim, self.array.dtype)
+        return da.from_array(self.array, wanted, name=False, meta=meta)
 
     def through_dask(self, chunks: Chunks) -> bool:
         return isinstance(self.array, da.Array) or self._splits_chunks(chunks)
