@@ -1,5 +1,6 @@
 """What a model is made of: each term, its features, its widths and its share of the variance."""
 
+import itertools
 import math
 from typing import Any
 
@@ -18,6 +19,7 @@ from .views import as_json, as_text
 
 SHARE_ROWS = 1000
 PAIRED_ROWS = 200
+IDLE = 0.01  # of the effect of the feature that matters most
 
 Facts = dict[str, Any]
 
@@ -81,8 +83,21 @@ def _described(term: Kernel, axes: Axes, X: Matrix) -> Facts:
         return {"term": "a kernel of your own"}
     own = axes.with_cycle(term.period)[0] if term.period else axes
     facts = {"term": term.name, "sigma": own.widths_by_name(term.sigma, term.on)}
+    facts |= {"ignores": ignored} if (ignored := _ignored(term, axes, own, X)) else {}
     facts |= {"period": dict(term.period)} if term.period else {}
     return facts | ({"grain": _grain(term, axes, X)} if term.grain is not None else {})
+
+
+def _ignored(term: Named, axes: Axes, own: Axes, X: Matrix) -> list[str]:
+    """The widths of features that move the term far less than another does."""
+    columns_of, moves = term.resolved(axes).form.columns, []
+    for encoding in axes.encodings:
+        varied = np.repeat(X[:1], len(X), axis=0)
+        varied[:, axes.columns[encoding]] = X[:, axes.columns[encoding]]
+        moves.append(np.linalg.norm(columns_of(varied).std(axis=0)))
+    idle = itertools.compress(own.encodings, np.less(moves, IDLE * max(moves)))
+    keys = [key for each in idle for width in each.widths for key in width.keys]
+    return [key for key in own.widths_by_name(term.sigma, term.on) if key in keys]
 
 
 def _grain(term: Named, axes: Axes, X: Matrix) -> Facts | str:
@@ -113,10 +128,11 @@ def _grain(term: Named, axes: Axes, X: Matrix) -> Facts | str:
 def in_words(terms: list[Facts], sphere: list[str] | None) -> list[str]:
     """A line for each term, the largest first."""
     ranked = sorted(terms, key=lambda facts: -facts["share"])
-    return [
-        f"{100 * facts['share']:.2g}%: {_words(facts, sphere or [])}".replace("1e+02", "100")
-        for facts in ranked
-    ]
+    return [f"{_percent(facts['share'])}: {_words(facts, sphere or [])}" for facts in ranked]
+
+
+def _percent(share: float) -> str:
+    return f"{share:.0%}" if share > 0.095 else f"{share:.1%}" if share >= 0.001 else "under 0.1%"
 
 
 def _words(facts: Facts, sphere: list[str]) -> str:
@@ -127,15 +143,15 @@ def _words(facts: Facts, sphere: list[str]) -> str:
         case {"features": names}:
             return f"a linear trend in {as_text(names)}"
         case {"sigma": sigma}:
-            widths = {name: as_text(as_json(width)) for name, width in sigma.items()}
+            shown = [name for name in sigma if name not in facts.get("ignores", ())]
+            widths = {name: as_text(as_json(sigma[name])) for name in shown}
             widths |= {name: f"{widths[name]} km" for name in sphere if name in widths}
             words = [f"{facts['term']} with widths {as_text(widths)}"]
             words += [f"a cycle of {period}" for period in facts.get("period", {}).values()]
             match facts.get("grain"):
                 case {"stretch": stretch, "degrees": angle, "from": first, "to": second}:
-                    words.append(
-                        f"{stretch:.1f} times as long at {angle:.0f}° from {first} to {second}"
-                    )
+                    direction = f"{round(angle) % 180}° from {first} to {second}"
+                    words.append(f"{stretch:.1f} times as long at {direction}")
                 case str(kind):
                     words.append(f"an {kind} grain")
             return "; ".join(words)

@@ -5,10 +5,12 @@ import itertools
 import numpy as np
 
 from ..core.arrays import Block, Indices, Matrix, Vector
+from ..kernels.formulas import formulas_of
 from ..linalg.scaling import FIRST, STOP, Profile
 from ..linalg.simd.evidence import evidence
 
-STEP = 0.7  # about Newton's, whose curvature hardly differs between fields; more gains little
+# About Newton's, whose curvature depends on the formula and hardly on the field.
+ROUGH_STEP, STEP = 0.9, 0.5
 MOST_STRETCH = 1.0  # its log
 
 
@@ -27,5 +29,6 @@ def local_stretches(profile: Profile, rows: Block, members: Indices, bounds: Vec
         if energy[-1] > 0:
             slopes[cell, *pairs.T] = (energy / energy[-1] + determinant / len(X))[: len(pairs)]
     values, vectors = np.linalg.eigh(slopes, UPLO="U")
-    factors = np.exp((STEP * values).clip(-MOST_STRETCH, MOST_STRETCH))
+    step = ROUGH_STEP if min(each.smoothness for each in formulas_of(profile)) < 1 else STEP
+    factors = np.exp((step * values).clip(-MOST_STRETCH, MOST_STRETCH))
     return (vectors * factors[:, None]) @ vectors.mT

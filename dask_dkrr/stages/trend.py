@@ -18,6 +18,9 @@ from ..solvers.ridge import factor_kernel, solve_factored
 
 SAMPLE_ROWS = 2**13  # from which the slopes' rows are drawn
 SOLVED_ROWS = 2000  # up to here, the slopes are those of all rows
+DRIFT_WAVES = np.arange(1, 9)  # of a random walk along a feature; shorter ones barely tilt it
+# Its variance, over that of what the trend leaves: none, or as likely, enough to be all of that.
+DRIFT_SIZES = np.append(np.zeros(9), np.logspace(0, 2, 9))
 
 
 @record("linear_terms")
@@ -58,21 +61,24 @@ class Trend:
     @classmethod
     def of(cls, terms: LinearTerms, rows: Block, kernel: Kernel | None, ridge: float) -> "Trend":
         """Generalised least squares; without a kernel, ordinary ones."""
-        both, count = terms.as_targets(rows).y, rows.y.shape[1]
+        values = terms(rows.X)
+        walks = [_walk(values[:, column]) for column in range(len(terms.columns))]
+        columns = np.hstack([values, rows.y, *walks])
         if kernel is None:
-            solved = both * (rows.w / ridge)[:, None]
+            solved = columns * (rows.w / ridge)[:, None]
         else:
-            solved = solve_factored(factor_kernel(kernel, rows.X, ridge / rows.w)[0], both)
-        normal, moment = (
-            both[:, count:].T @ solved[:, count:],
-            both[:, count:].T @ solved[:, :count],
-        )
-        covariance = np.linalg.pinv(normal, 1e-12, hermitian=True)
-        coefficients = covariance @ moment
-        energy = np.sum(rows.y * solved[:, :count], axis=0) - np.sum(moment * coefficients, axis=0)
-        return cls(
-            terms, coefficients, covariance, energy.clip(0) / max(rows.size - len(normal), 1)
-        )
+            solved = solve_factored(factor_kernel(kernel, rows.X, ridge / rows.w)[0], columns)
+        products, size, count = columns.T @ solved, values.shape[1], rows.y.shape[1]
+        covariance = np.linalg.pinv(products[:size, :size], 1e-12, hermitian=True)
+        fitted = covariance @ products[:size, size:]
+        left = products[size:, size:] - products[size:, :size] @ fitted
+        energy, freedom = left.diagonal()[:count].clip(0), max(rows.size - size, 1)
+        scatter = np.average((rows.y - values @ fitted[:, :count]) ** 2, axis=0, weights=rows.w)
+        for own in np.arange(count, len(left) * energy.all()).reshape(-1, len(DRIFT_WAVES)):
+            moments, sizes = left[own, :count], DRIFT_SIZES * freedom * np.mean(scatter / energy)
+            drift = _drift(left[np.ix_(own, own)], moments / np.sqrt(energy), sizes, freedom)
+            covariance += drift * fitted[:, own] @ fitted[:, own].T
+        return cls(terms, fitted[:, :count], covariance, energy / freedom)
 
     @property
     def slopes(self) -> Matrix:
@@ -93,6 +99,26 @@ class Trend:
     def working_rows(self, block: Block) -> Block:
         """What a method fits: the residuals, and after them the terms."""
         return self.terms.as_targets(self.residuals(block))
+
+
+def _walk(along: Vector) -> Matrix:
+    """The longest waves of a random walk, each at its usual size."""
+    share = (along - along.min()) / (np.ptp(along) or 1)
+    return np.cos(np.pi * np.outer(share, DRIFT_WAVES)) / DRIFT_WAVES
+
+
+def _drift(normal: Matrix, moments: Matrix, sizes: Vector, freedom: int) -> float:
+    """The expected variance of a walk that the kernel lacks, given what the trend leaves.
+
+    A kernel that was tuned to that remainder is too narrow, and so too sure of the slopes.
+    """
+    values, vectors = np.linalg.eigh(normal)
+    growth = 1 + np.outer(sizes, values.clip(0))
+    unexplained = (1 - sizes[:, None] / growth @ (vectors.T @ moments) ** 2).clip(1e-12)
+    # Of the restricted likelihood, on average over the targets.
+    logs = -(np.log(growth).sum(axis=1) + freedom * np.log(unexplained).mean(axis=1)) / 2
+    weights = np.exp(logs - logs.max())
+    return float(np.average(sizes * unexplained.mean(axis=1), weights=weights))
 
 
 def telling_rows(sample: Block, kernel: Kernel) -> Block:

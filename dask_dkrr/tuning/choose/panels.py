@@ -8,6 +8,7 @@ import numpy as np
 
 from ...core.arrays import Vector
 from ..constants import (
+    CHANCE,
     DIFFUSE_NEIGHBOURS,
     GAP_WEIGHT,
     LEAVE_ONE_OUT_ROWS,
@@ -101,10 +102,13 @@ class Panel:
         """The holder stands unless a rival gains more than ``margin``."""
         if not rivals or not self.seats:
             return holder
-        unheard = [estimate for estimate in (holder, *rivals) if estimate not in self.losses]
-        self.losses.update(zip(unheard, self.likelihood.map(self._hear, unheard), strict=True))
+        self.hear([holder, *rivals])
         gains = [self.gain(rival, holder) for rival in rivals]
         return rivals[int(np.argmax(gains))] if max(gains) > margin + 1e-6 else holder
+
+    def hear(self, estimates: Sequence[Estimate]) -> None:
+        unheard = [estimate for estimate in estimates if estimate not in self.losses]
+        self.losses.update(zip(unheard, self.likelihood.map(self._hear, unheard), strict=True))
 
     def _moves(self, estimate: Estimate) -> list[tuple[float, float]]:
         """Factors on the widths and the noise. Widening keeps the fit at short range as it is."""
@@ -117,8 +121,8 @@ class Panel:
     def _hear(self, estimate: Estimate) -> list[Vector]:
         return [validate(estimate.kernel, estimate.noise) for validate, _ in self.seats]
 
-    def gain(self, rival: Estimate, holder: Estimate) -> float:
+    def gain(self, rival: Estimate, holder: Estimate, doubt: float = CHANCE) -> float:
         if rival is holder:
             return 0.0
         verdicts = zip(self.losses[rival], self.losses[holder], self.seats, strict=True)
-        return sum(weight * gain(new, old) for new, old, (_, weight) in verdicts)
+        return sum(weight * gain(new, old, doubt) for new, old, (_, weight) in verdicts)

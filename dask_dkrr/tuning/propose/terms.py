@@ -48,6 +48,11 @@ class Term:
         squares = np.bincount(self.owners, np.square(self.matrix).sum(axis=1))
         return (squares / np.bincount(self.owners))[self.owners] ** -0.5
 
+    @property
+    def obliquity(self) -> float:
+        """How many times as long it is along its grain as across, in units of its widths."""
+        return float(np.linalg.cond(self.widths[:, None] * self.matrix))
+
     def scaled(self, widths: float | Vector = 1.0, amplitude: float = 1.0) -> "Term":
         matrix = self.matrix / np.reshape(widths, (-1, 1))
         return replace(self, matrix=matrix, amplitude=self.amplitude * amplitude)

@@ -17,6 +17,7 @@ from ..constants import (
     FAR_GROUPS,
     FINER,
     GROUP_ROWS,
+    LARGE_BENCH,
     NEAR_GROUPS,
     ROUGH_WIDENING,
     WHOLE_ROWS,
@@ -44,6 +45,15 @@ class Bench:
 
     def changed(self, step: Callable[[Block], Block]) -> "Bench":
         return replace(self, split=self.split.changed(step))
+
+    @property
+    def is_large(self) -> bool:
+        return self.split.training.size > LARGE_BENCH
+
+    @property
+    def least_doubt(self) -> float:
+        """A clearly likelier model has the benefit of it, if the held-out rows are few."""
+        return 0 if self.is_large and not self.holes else -CHANCE
 
     @cached_property
     def rows(self) -> Block:
@@ -82,8 +92,8 @@ class Bench:
         rows = len(np.unique(np.concatenate([block.position for block in self.neighbourhoods])))
         return (plainer.loss - richer.loss) * rows > extra * np.log(rows) / 2
 
-    def shortlisted(self, candidates: list[Estimate]) -> Estimate:
-        """The best by quick fits to neighbours. The likeliest wins a tie."""
+    def shortlisted(self, candidates: list[Estimate], holder: Estimate) -> tuple[Estimate, float]:
+        """The best by quick fits to neighbours, and its gain. The likeliest wins a tie."""
         candidates = [self._widened(each) for each in sorted(candidates, key=lambda e: e.loss)]
         # Such fits see too little of the widths, which the likelihood has from all scales.
         panel = Panel(replace(self.problem.likelihood, free_widths=False))
@@ -93,7 +103,9 @@ class Bench:
             panel.seat(
                 by_neighbours(training, self.split.held[kind], metric, DIFFUSE_NEIGHBOURS), weight
             )
-        return panel.best(candidates, rounds=2)
+        best = panel.best(candidates, rounds=2)
+        panel.hear([holder])
+        return best, panel.gain(best, holder, self.least_doubt) / sum(self.weights.values())
 
     def _widened(self, estimate: Estimate) -> Estimate:
         rough = len(estimate.kernel.parts) == 1 and estimate.kernel.formula.smoothness < 1

@@ -11,21 +11,28 @@ from ...features.encodings import DateFeature
 from ...features.schema import Features
 from ...kernels.radial import RadialKernel
 from ...kernels.warps import Cycle, LinearMap
+from ...methods.cells.method import FAR_ROWS, LOCAL_GRAIN
 from ...solvers.neighbours import is_thin
 from ...stages.maps import LOCAL, Layering
 from ..choose.method_choice import Finalist, Verdict, pooling_methods, without_flattery
 from ..constants import (
     CHANCE,
     CYCLES,
+    DECISIVE_MAP,
     EASY_SUMMARY,
     FEWEST_CYCLES,
     FEWEST_PHASES,
     FEWEST_STRUCTURE_ROWS,
     GAP_WEIGHT,
+    LEAST_CERTAINTY,
+    LEAST_OBLIQUITY,
     MINOR_WEIGHT,
+    QUICK_ERROR,
     TREND_ROWS,
     WORTHWHILE_SLOWDOWN,
+    WORTHWHILE_STEP,
     WORTHWHILE_STRUCTURE,
+    WORTHWHILE_SUM,
 )
 from ..problem import Problem
 from ..propose.candidates import Proposals
@@ -38,7 +45,7 @@ from ..validate.windows import Window
 from . import sums
 from .bench import Bench
 from .maps import Mapping, find_map
-from .trends import find_trend, trend_of
+from .trends import certainty, find_trend, trend_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,26 +112,27 @@ def enriched(
 ) -> Structure:
     """``lines`` are the coordinates that may have a trend. With ``slowdown``, a sum costs much."""
     problem, request = best.bench.problem, best.bench.problem.request
+    if not np.ptp(problem.raw.y, axis=0).any():
+        return best
     cycles = _cycles(problem, features) if request.finds("period") else []
     margin = WORTHWHILE_SLOWDOWN if slowdown else WORTHWHILE_STRUCTURE
-    single = replace(best, estimate=start).as_terms
-    if best.bench.rows.size >= FEWEST_STRUCTURE_ROWS:
-        single = sums.single_term(best.bench, single, features.directions)
-        if len(single.kernel.parts[0].grain) or "gaps" in best.bench.weights or best.bench.holes:
-            best = _contested(best, single, WORTHWHILE_STRUCTURE)
     given = [features.columns[date] for date in features.of_kind(DateFeature) if date.period]
-    summed = partial(_with_sum, cycles=cycles, given=given, margin=margin)
+    with_terms = partial(
+        _with_terms, directions=features.directions, cycles=cycles, given=given, margin=margin
+    )
+    rival = None
     if layering and request.finds("fixed_map") and LOCAL.name in request.methods:
-        mapped, anomalies = _mapped(best, layering, cycles, features.directions)
-        if not _is_better(mapped, best):  # a sum may then decide, and both get one
-            best = summed(best, single)
-        if _is_better(mapped := summed(mapped, anomalies), best):
-            best, lines = mapped, [column for column in lines if column in layering.columns]
-    else:
-        best = summed(best, single)
+        rival = _mapped(best, layering, cycles)
+        rival = with_terms(rival, rival.estimate)
+    if not (rival and best.bench.gain(rival.trial, best.trial) > DECISIVE_MAP):
+        best = with_terms(best, replace(best, estimate=start).as_terms)
+    if layering and rival and best.bench.gain(rival.trial, best.trial) > WORTHWHILE_STRUCTURE:
+        best, lines = rival, [column for column in lines if column in layering.columns]
     if request.finds("trend"):
         best = _with_trend(best, lines)
-    return _refined(best, margin) if request.finds("refine") else best
+    if request.finds("refine") and not layering:
+        best = _refined(best, margin)
+    return best
 
 
 def verdict_on(best: Structure, plain: Verdict) -> Verdict:
@@ -152,72 +160,87 @@ def verdict_on(best: Structure, plain: Verdict) -> Verdict:
     return Verdict(Finalist(method, best.estimate, reason), trial, representative)
 
 
-def _is_better(rival: Structure, best: Structure) -> bool:
-    return best.bench.gain(rival.trial, best.trial) > WORTHWHILE_STRUCTURE
-
-
-def _mapped(
-    best: Structure, layering: Layering, cycles: list[Cycle], directions: Indices
-) -> tuple[Structure, Estimate]:
-    """With a fixed map, and the likeliest single term for what that leaves."""
+def _mapped(best: Structure, layering: Layering, cycles: list[Cycle]) -> Structure:
     periods = [cycle.period for cycle in cycles if cycle.column == layering.columns[0]]
     layerings = [layering, *(replace(layering, periods=(period,)) for period in periods)]
-    mapping = find_map(best.bench, layerings, best.as_terms, best.trial)
-    mapped = Structure(mapping.bench, mapping.estimate, mapping.trial, (), mapping, best.refine)
-    single = sums.single_term(mapped.bench, mapped.estimate, directions)
-    return _contested(mapped, single, 0), single
+    found = find_map(best.bench, layerings, best.as_terms, best.trial)
+    return Structure(found.bench, found.estimate, found.trial, (), found, best.refine)
 
 
-def _with_sum(
-    best: Structure, single: Estimate, cycles: list[Cycle], given: list[range], margin: float
+def _with_terms(
+    best: Structure,
+    start: Estimate,
+    directions: Indices,
+    cycles: list[Cycle],
+    given: list[range],
+    margin: float,
 ) -> Structure:
+    """With a sum, or else one term with grain or with widths that suit the gaps."""
     bench = best.bench
-    takes_sums = any("a composite kernel" in method.takes for method in bench.problem.methods)
-    if not (takes_sums and bench.rows.size >= FEWEST_STRUCTURE_ROWS):
+    if bench.rows.size < FEWEST_STRUCTURE_ROWS:
         return best
-    richest = sums.richest_sum(bench, single, cycles, given)
+    single = sums.single_term(bench, start, directions)
+    takes_sums = any("a composite kernel" in method.takes for method in bench.problem.methods)
+    richest = sums.richest_sum(bench, single, cycles, given) if takes_sums else None
+    if bench.holes:
+        best = _contested(best, single, WORTHWHILE_STRUCTURE)
+    margin = max(margin, WORTHWHILE_SUM * bench.is_large)
     rival = _contested(best, richest, margin) if richest else best
-    # The roughest kernel alone carries no slopes into a hole, so it yields only to proof.
-    rough = best.as_terms.kernel.formula.smoothness < 1
-    return best if rough and not bench.is_safe_in_holes(rival.trial, best.trial) else rival
+    if bench.holes:
+        # The roughest kernel alone carries no slopes into a hole, so it yields only to proof.
+        rough = best.as_terms.kernel.formula.smoothness < 1
+        return best if rough and not bench.is_safe_in_holes(rival.trial, best.trial) else rival
+    turned = single.kernel.parts[0].obliquity > LEAST_OBLIQUITY
+    if rival is best and (turned or "gaps" in bench.weights):
+        return _contested(best, single, WORTHWHILE_STRUCTURE)
+    return rival
 
 
 def _contested(best: Structure, likelier: Estimate, margin: float) -> Structure:
     bench = best.bench
-    rival = bench.shortlisted(sums.variants(bench, likelier))
+    rival, promise = bench.shortlisted(sums.variants(bench, likelier), best.estimate)
+    if promise < margin - QUICK_ERROR and not (bench.holes and promise > -margin):
+        return best
     trial, (finest, *others) = bench.trial(rival, best.refine), rival.kernel.parts
     doubt = -CHANCE if others or len(finest.grain) else CHANCE  # only those have proved likelier
-    wins = bench.gain(trial, best.trial, doubt) > margin
+    wins = bench.gain(trial, best.trial, max(doubt, bench.least_doubt)) > margin
     return replace(best, estimate=rival, trial=trial) if wins else best
 
 
 def _with_trend(best: Structure, lines: Sequence[int]) -> Structure:
     if not (found := find_trend(best.bench, best.as_terms, lines)):
         return best
-    rest = best.bench.changed(
-        trend_of(best.bench, best.bench.rows.take(slice(TREND_ROWS)), found).residuals
-    )
-    # The kernel keeps its reach, and so the slopes their wide error bars, unless it clearly errs.
-    kept = replace(best, bench=rest, estimate=best.as_terms, trend=found.columns)
-    kept = replace(kept, trial=rest.trial(kept.estimate, best.refine))
-    starts = [found.estimate, best.as_terms]
-    estimate = min((rest.likeliest(start, 16) for start in starts), key=lambda each: each.loss)
-    refit = replace(kept, estimate=estimate, trial=rest.trial(estimate, best.refine))
-    few = len(rest.neighbourhoods) == 1  # then the likelihood is exact, and the surer guide
-    clear = rest.gain(refit.trial, kept.trial) > WORTHWHILE_STRUCTURE
-    rival = refit if few or (clear and not rest.holes) else kept
-    # Its gain lies beyond the rows, so among them it need only do no harm.
-    return rival if rest.gain(rival.trial, best.trial, -CHANCE) > -WORTHWHILE_STRUCTURE else best
+    rows = best.bench.rows.take(slice(TREND_ROWS))
+    rest, estimates = best.bench.changed(trend_of(best.bench, rows, found).residuals), []
+    if not rest.holes or len(rest.neighbourhoods) == 1:  # a hole needs the kernel's whole reach
+        refits = (rest.likeliest(start, 16) for start in (found.estimate, best.as_terms))
+        estimates.append(sums.pruned(rest, min(refits, key=lambda each: each.loss)))
+    for estimate in (*estimates, best.as_terms):
+        if certainty(best.bench, rows, found._replace(estimate=estimate)) < LEAST_CERTAINTY:
+            continue
+        trial = rest.trial(estimate, best.refine)
+        # Its gain lies beyond the rows, so among them it need only do no harm.
+        if rest.gain(trial, best.trial, -CHANCE) > -WORTHWHILE_STRUCTURE:
+            return replace(best, bench=rest, estimate=estimate, trial=trial, trend=found.columns)
+    return best
 
 
 def _refined(best: Structure, margin: float) -> Structure:
-    bench = best.bench
-    if not (bench.method in bench.problem.methods and is_thin(bench.rows.X / bench.metric)):
+    """Far rows can help only in holes, and there a cell's own grain misleads."""
+    bench, name = best.bench, FAR_ROWS if best.bench.holes else LOCAL_GRAIN
+    offered = bench.method in bench.problem.methods and name in bench.method.refinements
+    if not (offered and is_thin(bench.rows.X / bench.metric)):
         return best
-    for name in bench.method.refinements:
-        trial = bench.trial(best.estimate, refine := (*best.refine, name))
-        if bench.gain(trial, best.trial) > margin:
-            best = replace(best, trial=trial, refine=refine)
+    trial = bench.trial(best.estimate, refine := (*best.refine, name))
+    if bench.gain(trial, best.trial) <= margin:
+        return best
+    best = replace(best, trial=trial, refine=refine)
+    if name == LOCAL_GRAIN and best.estimate.kernel.formula.smoothness < 1:
+        # Grain that varies passes for roughness.
+        among = replace(bench, weights={next(iter(bench.weights)): 1.0})
+        smoother, _ = among.shortlisted([sums.smoother(bench, best.as_terms)], best.estimate)
+        if among.gain(trial := bench.trial(smoother, refine), best.trial, 0) > WORTHWHILE_STEP:
+            return replace(best, estimate=smoother, trial=trial)
     return best
 
 

@@ -53,7 +53,7 @@ class Statement:
             period = {self.names((cycle.column,))[0]: self._duration(cycle.column, cycle.period)}
             axes = axes.with_cycle(period)[0]
             spread = np.insert(spread, [cycle.column] * 2, spread[cycle.column])
-        on = axes.features_with(term.widths < UNSEEN_WIDTH)
+        on = axes.features_with(term.widths <= max(UNSEEN_WIDTH, term.widths.min()))
         kept = np.concatenate(
             [axes.columns[each] for each in dict.fromkeys(map(axes.encoding, on))]
         )

@@ -1,7 +1,6 @@
 """Candidates with grain, with cycles, and with a wide term beside a fine one."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -26,6 +25,7 @@ from ..propose.terms import Term, Terms
 from .bench import Bench
 
 MIDDLE = next(name for name, each in FORMULAS.items() if each.smoothness == FIRST_SMOOTHNESS)
+RANKED = sorted(FORMULAS, key=lambda name: FORMULAS[name].smoothness)
 
 
 def single_term(bench: Bench, start: Estimate, directions: Indices) -> Estimate:
@@ -39,11 +39,11 @@ def single_term(bench: Bench, start: Estimate, directions: Indices) -> Estimate:
 
 
 def variants(bench: Bench, estimate: Estimate) -> list[Estimate]:
-    """With each formula for the finest term; and without grain, which rough spots can feign."""
+    """With a rougher or smoother finest term; and without grain, which rough spots can feign."""
     finest, *others = estimate.kernel.parts
-    starts = [
-        _of(estimate, finest.named(name), *others) for name in FORMULAS if name != finest.name
-    ]
+    rank = RANKED.index(finest.name)
+    names = [name for other, name in enumerate(RANKED) if abs(other - rank) == 1]
+    starts = [_of(estimate, finest.named(name), *others) for name in names]
     if len(finest.grain):
         starts.append(_of(estimate, *(term.along_axes() for term in estimate.kernel.parts)))
     return [estimate, *(bench.likeliest(start, 16) for start in starts)]
@@ -58,19 +58,44 @@ def richest_sum(
     """
     # From the middle formula, as the roughest mimics a sum, and so is far from any.
     first = best = bench.likeliest(_of(single, single.kernel.parts[0].named(MIDDLE)), 20)
-    rounds: list[list[Callable[[Bench, Estimate], Estimate | None]]]
-    rounds = [[partial(_with_cycle, cycle)] for cycle in cycles]
-    rounds += [[partial(_with_cycles_apart, date)] for date in given]
-    rounds.append([_with_wider, _with_finer])
-    for starts in rounds:
-        tried = filter(None, (start(bench, best) for start in starts))
-        found = min((bench.likeliest(each, 12) for each in tried), key=_loss, default=best)
-        if found.loss < best.loss and bench.is_likelier(found := bench.likeliest(found, 16), best):
-            best = found
-    return None if best is first or not bench.is_likelier(best, single) else best
+    for start in (
+        *(partial(_with_cycle, cycle) for cycle in cycles),
+        *(partial(_with_cycles_apart, date) for date in given),
+    ):
+        best = _grown(bench, best, [start(best)])
+    richest = _grown(bench, best, [_with_wider(best), _with_finer(bench, best)])
+    if best is not first and richest is not best:
+        finest, *others = best.kernel.parts
+        rough = bench.likeliest(_of(best, finest.named(RANKED[0]), *others), 20)
+        richest = richest if bench.is_likelier(richest, rough) else rough
+    return richest if richest is not first and bench.is_likelier(richest, single) else None
 
 
-def _with_cycle(cycle: Cycle, bench: Bench, estimate: Estimate) -> Estimate:
+def smoother(bench: Bench, estimate: Estimate) -> Estimate:
+    """With the middle formula, and a wide term for what the roughest had spanned."""
+    finest, *others = estimate.kernel.parts
+    found = bench.likeliest(_of(estimate, finest.named(MIDDLE), *others), 20)
+    return found if others else _grown(bench, found, [_with_wider(found)])
+
+
+def pruned(bench: Bench, estimate: Estimate) -> Estimate:
+    """Without the widest term, unless that is clearly likelier: a trend may have replaced it."""
+    *others, widest = estimate.kernel.parts
+    if not others or widest.cycle:
+        return estimate
+    plainer = bench.likeliest(_of(estimate, *others), 20)
+    return estimate if bench.is_likelier(estimate, plainer) else plainer
+
+
+def _grown(bench: Bench, holder: Estimate, starts: list[Estimate | None]) -> Estimate:
+    found = min((bench.likeliest(each, 12) for each in starts if each), key=_loss, default=holder)
+    if found.loss >= holder.loss:
+        return holder
+    found = bench.likeliest(found, 16)
+    return found if bench.is_likelier(found, holder) else holder
+
+
+def _with_cycle(cycle: Cycle, estimate: Estimate) -> Estimate:
     base = estimate.kernel.parts[0]
     factors = np.full(len(base.owners), WIDER)
     factors[cycle.column] = CYCLE_MEMORY * cycle.period / base.widths[cycle.column]
@@ -78,14 +103,14 @@ def _with_cycle(cycle: Cycle, bench: Bench, estimate: Estimate) -> Estimate:
     return _of(estimate, *estimate.kernel.parts, term)
 
 
-def _with_cycles_apart(date: range, bench: Bench, estimate: Estimate) -> Estimate:
+def _with_cycles_apart(date: range, estimate: Estimate) -> Estimate:
     base, *others = estimate.kernel.parts
     factors = np.full(len(base.owners), WIDER)
     factors[date] = np.append(1, np.full(len(date) - 1, WIDER)) / base.widths[date]
     return _of(estimate, base.without(date[1:]), *others, base.scaled(factors))
 
 
-def _with_wider(bench: Bench, estimate: Estimate) -> Estimate | None:
+def _with_wider(estimate: Estimate) -> Estimate | None:
     base, *others = estimate.kernel.parts
     if len(base.owners) > MOST_SUM_COORDINATES:
         return None

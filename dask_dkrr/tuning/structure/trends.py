@@ -10,7 +10,14 @@ import numpy as np
 from ...core.arrays import Block
 from ...solvers.ridge import solve
 from ...stages.trend import LinearTerms, Trend
-from ..constants import EDGE_SHARE, FEWEST_TREND_ROWS, MOST_TREND_FEATURES, TREND_ROWS
+from ..constants import (
+    EDGE_SHARE,
+    EDGE_TOLERANCE,
+    FEWEST_TREND_ROWS,
+    IDLE_FREEDOM,
+    MOST_TREND_FEATURES,
+    TREND_ROWS,
+)
 from ..propose.likelihood import Estimate
 from ..propose.terms import Terms
 from .bench import Bench
@@ -24,7 +31,7 @@ class Trending(NamedTuple):
 
 
 def find_trend(bench: Bench, estimate: Estimate, candidates: Sequence[int]) -> Trending | None:
-    """Add features one by one, each if it is clearly likelier and predicts the edges better."""
+    """Add features one by one, each if it is clearly likelier and does not harm the edges."""
     rows = bench.rows.take(slice(TREND_ROWS))
     candidates = [column for column in candidates if len(np.unique(rows.X[:, column])) > 2]
     if rows.size < FEWEST_TREND_ROWS or len(candidates) > MOST_TREND_FEATURES:
@@ -36,11 +43,12 @@ def find_trend(bench: Bench, estimate: Estimate, candidates: Sequence[int]) -> T
         rival, price = min(
             rivals, key=lambda each: rows.size * each[0].estimate.loss + each[1] * cost
         )
+        price *= rival.estimate.freedom * rows.size > IDLE_FREEDOM  # else it replaces the kernel
         likelier = rows.size * (holder.estimate.loss - rival.estimate.loss) > price * cost
-        if not (likelier and _certainty(bench, rows, rival) > 2 * cost):
+        if not (likelier and certainty(bench, rows, rival) > 2 * cost):
             break
         edges = (_edge_error(bench, rows, each, rival.columns[-1]) for each in (rival, holder))
-        if next(edges) >= next(edges):
+        if next(edges) > (1 + EDGE_TOLERANCE) * next(edges):
             break
         best = rival
     return best if best.columns else None
@@ -67,9 +75,7 @@ def _promising(
                 (starts[-1][0]._replace(estimate=replace(best.estimate, kernel=blind)), 0)
             )
     ranked = sorted(starts, key=lambda start: _loss(bench, rows, start[0]))[:3]
-    return [
-        start for start in ranked if _certainty(bench, rows, start[0]) > math.log(rows.size) / 2
-    ]
+    return [start for start in ranked if certainty(bench, rows, start[0]) > math.log(rows.size) / 2]
 
 
 def _loss(bench: Bench, rows: Block, trending: Trending) -> float:
@@ -84,7 +90,7 @@ def _refitted(bench: Bench, rows: Block, trending: Trending, steps: int = 10) ->
     return trending
 
 
-def _certainty(bench: Bench, rows: Block, trending: Trending) -> float:
+def certainty(bench: Bench, rows: Block, trending: Trending) -> float:
     """The last slope's square, in standard errors."""
     trend = trend_of(bench, rows, trending)
     return float(np.mean((trend.slopes[-1] / (trend.standard_errors[-1] + 1e-12)) ** 2))
