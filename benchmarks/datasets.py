@@ -27,6 +27,11 @@ def ferret(file, variable):
     return xr.open_dataset(FERRET / f"{file}.cdf", decode_times=False)[variable]
 
 
+def iris(file, variable):
+    folder = Path(importlib.util.find_spec("iris_sample_data").origin).parent
+    return xr.open_dataset(next(folder.rglob(file)))[variable]
+
+
 def etopo():
     """A million points of relief: 1000 by 1000 cells of the northern hemisphere."""
     return at_random(*gridded(ferret("etopo5", "ROSE")[1080:2080, :1000]), share=0.02)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dask.utils import format_bytes
 
@@ -14,11 +14,14 @@ from .methods import METHODS
 from .methods.interface import Cost, Sizes
 from .passes.holding import held_bytes
 from .passes.rows import BLOCK_COPIES, block_chunks
-from .request import Request
+from .request import STRUCTURE, Request
+from .stages import maps
 from .storage.workspace import Workspace
 from .tables.table import Table, names_of
+from .tuning.constants import WINDOW_ROWS
 
 FOOTPRINT_BYTES = 2**MAP_BITS // 8  # a model's record of where its data were, at most
+SEARCH_ROW_BYTES = 2000  # of a window's row, in all the trials that tuning holds at once
 
 
 @dataclass(frozen=True)
@@ -123,6 +126,26 @@ def feasible(request: Request, sizes: Sizes, resources: Resources) -> dict[str, 
     return {name: cost for name, cost in every.items() if refusals[name] is None}
 
 
+def _staged(request: Request, sizes: Sizes, resources: Resources) -> dict[str, Cost]:
+    """The costs with the trend and the map that were given."""
+    if request.trend:
+        sizes = replace(sizes, targets=sizes.targets + len(request.trend) + request.fit_intercept)
+    found = costs(request, sizes, resources)
+    if request.fixed_map is None:
+        return found
+    first = maps.cost(request.fixed_map, sizes, resources.memory_per_task)
+    return {
+        name: replace(
+            cost,
+            passes=cost.passes + first.passes,
+            task_bytes=max(cost.task_bytes, first.task_bytes),
+            scratch_bytes=cost.scratch_bytes + first.scratch_bytes,
+            model_bytes=cost.model_bytes + first.model_bytes,
+        )
+        for name, cost in found.items()
+    }
+
+
 def plan(request: Request, table: Table, features: Features, unlabeled: Table | None) -> Plan:
     resources = Resources.detect(request.design.memory)
     sizes, workspace = (
@@ -139,11 +162,12 @@ def plan(request: Request, table: Table, features: Features, unlabeled: Table | 
         "kernel": request.kernel is None,
         "sigma": not request.has_widths,
         "lam": request.lam is None,
-    }
+    } | {name: request.finds(name) for name in STRUCTURE}
+    searching = SEARCH_ROW_BYTES * min(sizes.rows, WINDOW_ROWS) * request.is_free
 
     def project(cost: Cost) -> MethodPlan:
         at_once = min(resources.narrowed(cost.task_bytes).threads, cost.partitions)
-        working = max(resources.threads * reading, at_once * cost.task_bytes)
+        working = max(resources.threads * reading, at_once * cost.task_bytes, searching)
         held = [n for n in (cost.scratch_bytes, cost.model_bytes) if not workspace.spills(n)]
         kept = cost.held_bytes / resources.workers * resources.can_hold(cost.held_bytes)
         error = refusal(cost, resources)
@@ -158,5 +182,5 @@ def plan(request: Request, table: Table, features: Features, unlabeled: Table | 
             str(error) if error else None,
         )
 
-    methods = {name: project(cost) for name, cost in costs(request, sizes, resources).items()}
+    methods = {name: project(cost) for name, cost in _staged(request, sizes, resources).items()}
     return Plan(table.size, features.names, methods)

@@ -90,11 +90,11 @@ def _described(term: Kernel, axes: Axes, X: Matrix) -> Facts:
 
 def _ignored(term: Named, axes: Axes, own: Axes, X: Matrix) -> list[str]:
     """The widths of features that move the term far less than another does."""
-    columns_of, moves = term.resolved(axes).form.columns, []
+    form, moves = term.resolved(axes).form, []
     for encoding in axes.encodings:
         varied = np.repeat(X[:1], len(X), axis=0)
         varied[:, axes.columns[encoding]] = X[:, axes.columns[encoding]]
-        moves.append(np.linalg.norm(columns_of(varied).std(axis=0)))
+        moves.append(np.linalg.norm(form.columns(varied).std(axis=0) * form.factors))
     idle = itertools.compress(own.encodings, np.less(moves, IDLE * max(moves)))
     keys = [key for each in idle for width in each.widths for key in width.keys]
     return [key for key in own.widths_by_name(term.sigma, term.on) if key in keys]

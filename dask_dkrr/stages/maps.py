@@ -19,7 +19,7 @@ from ..execution.tasks import shared
 from ..features.axes import Axes
 from ..kernels.base import Kernel
 from ..methods import METHODS
-from ..methods.interface import Design, Job, Source
+from ..methods.interface import Cost, Design, Job, Sizes, Source
 from ..passes.routing import route
 from ..passes.survey import survey
 from ..solvers.model import Model
@@ -146,6 +146,18 @@ class Mapped(Model):
 
     def districts(self, with_std: bool) -> Callable[[Matrix], Indices] | None:
         return self.model.districts(with_std)
+
+
+def cost(spec: FixedMap, sizes: Sizes, memory: float) -> Cost:
+    """What the sweeps add to a fit, if each site has three rows or more."""
+    local, fills = LOCAL.cost(sizes, Design(), memory), sum(map(bool, spec.sweeps))
+    routed = len(spec.sweeps) * sizes.rows * sizes.row_bytes
+    return replace(
+        local,
+        passes=len(spec.sweeps) + fills,
+        scratch_bytes=routed + fills * (local.scratch_bytes + local.model_bytes),
+        model_bytes=local.model_bytes / 3,
+    )
 
 
 def fit_map(job: Job, spec: FixedMap) -> tuple[Map, int]:

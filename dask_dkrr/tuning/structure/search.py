@@ -11,7 +11,6 @@ from ...features.encodings import DateFeature
 from ...features.schema import Features
 from ...kernels.radial import RadialKernel
 from ...kernels.warps import Cycle, LinearMap
-from ...methods.cells.method import FAR_ROWS, LOCAL_GRAIN
 from ...solvers.neighbours import is_thin
 from ...stages.maps import LOCAL, Layering
 from ..choose.method_choice import Finalist, Verdict, pooling_methods, without_flattery
@@ -227,7 +226,8 @@ def _with_trend(best: Structure, lines: Sequence[int]) -> Structure:
 
 def _refined(best: Structure, margin: float) -> Structure:
     """Far rows can help only in holes, and there a cell's own grain misleads."""
-    bench, name = best.bench, FAR_ROWS if best.bench.holes else LOCAL_GRAIN
+    bench, (local_grain, far_rows) = best.bench, LOCAL.refinements
+    name = far_rows if bench.holes else local_grain
     offered = bench.method in bench.problem.methods and name in bench.method.refinements
     if not (offered and is_thin(bench.rows.X / bench.metric)):
         return best
@@ -235,7 +235,7 @@ def _refined(best: Structure, margin: float) -> Structure:
     if bench.gain(trial, best.trial) <= margin:
         return best
     best = replace(best, trial=trial, refine=refine)
-    if name == LOCAL_GRAIN and best.estimate.kernel.formula.smoothness < 1:
+    if name == local_grain and best.estimate.kernel.formula.smoothness < 1:
         # Grain that varies passes for roughness.
         among = replace(bench, weights={next(iter(bench.weights)): 1.0})
         smoother, _ = among.shortlisted([sums.smoother(bench, best.as_terms)], best.estimate)
