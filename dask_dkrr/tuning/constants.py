@@ -76,7 +76,7 @@ MOST_TREND_FEATURES = 6  # each that is taken adds a target to the fit
 EDGE_SHARE = 0.12  # of the rows at each end of a feature, which test how a trend carries on
 EDGE_TOLERANCE = 0.05  # of the squared error there, as a wide kernel carries on much like a line
 LEAST_CERTAINTY = 9  # a slope's square in standard errors, beside the kernel that is finally taken
-IDLE_FREEDOM = 2  # effective parameters: a kernel with fewer fits next to nothing
+PLAIN_CERTAINTY = 64  # likewise: beyond any that a random walk feigns
 
 # Windows
 WINDOW_ROWS, WINDOWS = 2**17, 6  # a trial takes a second, and a window is several clouds wide

@@ -201,8 +201,9 @@ def _contested(best: Structure, likelier: Estimate, margin: float) -> Structure:
     if promise < margin - QUICK_ERROR and not (bench.holes and promise > -margin):
         return best
     trial, (finest, *others) = bench.trial(rival, best.refine), rival.kernel.parts
-    doubt = -CHANCE if others or len(finest.grain) else CHANCE  # only those have proved likelier
-    wins = bench.gain(trial, best.trial, max(doubt, bench.least_doubt)) > margin
+    proven = others or (len(finest.grain) and bench.holes)  # to be likelier, where errors are vague
+    doubt = bench.least_doubt if proven else CHANCE
+    wins = bench.gain(trial, best.trial, doubt) > margin
     return replace(best, estimate=rival, trial=trial) if wins else best
 
 

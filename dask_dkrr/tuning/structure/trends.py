@@ -14,8 +14,8 @@ from ..constants import (
     EDGE_SHARE,
     EDGE_TOLERANCE,
     FEWEST_TREND_ROWS,
-    IDLE_FREEDOM,
     MOST_TREND_FEATURES,
+    PLAIN_CERTAINTY,
     TREND_ROWS,
 )
 from ..propose.likelihood import Estimate
@@ -43,9 +43,10 @@ def find_trend(bench: Bench, estimate: Estimate, candidates: Sequence[int]) -> T
         rival, price = min(
             rivals, key=lambda each: rows.size * each[0].estimate.loss + each[1] * cost
         )
-        price *= rival.estimate.freedom * rows.size > IDLE_FREEDOM  # else it replaces the kernel
+        sure = certainty(bench, rows, rival)
+        price *= sure < PLAIN_CERTAINTY  # else a wide term only imitates the slope
         likelier = rows.size * (holder.estimate.loss - rival.estimate.loss) > price * cost
-        if not (likelier and certainty(bench, rows, rival) > 2 * cost):
+        if not (likelier and sure > 2 * cost):
             break
         edges = (_edge_error(bench, rows, each, rival.columns[-1]) for each in (rival, holder))
         if next(edges) > (1 + EDGE_TOLERANCE) * next(edges):
@@ -75,7 +76,7 @@ def _promising(
                 (starts[-1][0]._replace(estimate=replace(best.estimate, kernel=blind)), 0)
             )
     ranked = sorted(starts, key=lambda start: _loss(bench, rows, start[0]))[:3]
-    return [start for start in ranked if certainty(bench, rows, start[0]) > math.log(rows.size) / 2]
+    return [start for start in ranked if certainty(bench, rows, start[0]) > 1]
 
 
 def _loss(bench: Bench, rows: Block, trending: Trending) -> float:
