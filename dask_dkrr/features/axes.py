@@ -14,7 +14,7 @@ from ..kernels.base import Warp
 from ..kernels.warps import Cycle, Select, split_tails
 from ..tables.dates import plain_durations
 from ..tables.roles import listed, spelled
-from .encodings import DateFeature, Encoding, NumberFeature, SphereFeature, Width
+from .encodings import DateFeature, Encoding, GapFeature, NumberFeature, SphereFeature, Width
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +49,7 @@ class Axes:
 
     @cached_property
     def only_numbers(self) -> bool:
-        return sum(not each.period for each in self.of_kind(NumberFeature)) == len(self.names)
+        return len(self.plain_columns) == len(self.names) == len(self.encodings)
 
     @cached_property
     def plain_columns(self) -> dict[str, int]:
@@ -153,6 +153,8 @@ class Axes:
                 values = {encoding.length(given[key]) for key in keys if key in given}
             except (ValueError, TypeError):
                 values = {0.0}
+            if not values and isinstance(encoding, GapFeature):
+                values = {1.0}
             if not values:
                 raise ValueError(
                     f"sigma has no width for {listed(keys)}. Give one for each feature."

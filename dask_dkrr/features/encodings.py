@@ -178,6 +178,19 @@ class CategoryFeature(Encoding):
         return [values[codes].reshape(columns[0].shape) for values in table.T]
 
 
+@record("gap_feature")
+@dataclass(frozen=True, eq=False)
+class GapFeature(Encoding):
+    """1 where another feature is missing, and else 0."""
+
+    @property
+    def widths(self) -> list[Width]:
+        return [Width(self.names, 1)]
+
+    def coordinates(self, *columns: Vector) -> list[Vector]:
+        return [np.zeros(())]  # the features set it, as they know the other's coordinates
+
+
 def _on_circle(values: Vector, period: float, radius: float) -> list[Vector]:
     """In degrees, quarter turns are exact: all longitudes at a pole are one point."""
     values = np.asarray(values, float)

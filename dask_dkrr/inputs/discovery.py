@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..features.effects import EffectFeature
 from ..features.encodings import (
     LATITUDE_LIMIT,
     LONGITUDE_LIMIT,
@@ -30,11 +31,14 @@ from ..tables.roles import LATITUDE, LONGITUDE, TIME, TURNS, holders, listed, pl
 from ..tables.table import Table
 from .tabular import require_names
 
-MOST_LEVELS = 100
+MOST_LEVELS = 100  # that each get a coordinate
+LEVEL_LIMIT = 10**6
+LEVEL_DOUBT = 1.12  # four standard errors of the estimated number of levels
 FEW_LEVELS = 8  # so few are no identifiers, as long as one of them repeats
 
 # Numbers as people write them ("1,5", "<0.1", "12 %"), which takes in most spellings of dates.
 _NUMBER_LIKE = re.compile(r"[<>~$€£\s]*[-+−]?[.,]?\d[-\d.,:/'\s]*([eE][-+]?\d+|%|[AP]M)?\s*")
+_BAND = re.compile(r"(\d+(?:\.\d+)?)\s*[-–]\s*(\d+(?:\.\d+)?)\s*%?")
 _ISO_DATE = re.compile(r"\s*\d{4}-\d\d(-\d\d([T ]\d.*)?)?\s*")
 
 
@@ -94,7 +98,9 @@ def discover(table: Table, sphere: Any, period: Any, as_given: bool, read: bool)
             if reason and others.spans == table.spans:
                 ignored[name] = reason
                 continue
-            _require_few_levels(encoding)
+            if len(encoding.levels) > MOST_LEVELS:
+                _require_few_levels(name, stats[name], as_given)
+                encoding = EffectFeature((name,))
         encodings.append(encoding)
 
     names = tuple(name for name in plain.names if name not in ignored or not table.named)
@@ -234,8 +240,17 @@ def _share(stats: ColumnStats, test: Any) -> float:
     return float(max(np.mean(passed), np.average(passed, weights=rows)))
 
 
+def _is_band(text: str) -> bool:
+    """Such as ``10-24``, but not a month and its year."""
+    if not (found := _BAND.fullmatch(text)):
+        return False
+    low, high = map(float, found.groups())
+    return low < high and not (1 <= low <= 12 and 1900 < high < 2100)
+
+
 def _refuse_misread_numbers(name: str, stats: ColumnStats) -> None:
-    if _share(stats, lambda value: _NUMBER_LIKE.fullmatch(text_of(value))) >= 0.5:
+    banded = np.mean([_is_band(text_of(value)) for value in stats.values]) >= 1 / 3
+    if not banded and _share(stats, lambda value: _NUMBER_LIKE.fullmatch(text_of(value))) >= 0.5:
         odd = sorted(text_of(v) for v in stats.counts if not _are_numbers(ColumnStats([], {v: 1})))
         raise ValueError(
             f"Column {name!r} looks like numbers or dates, but holds text such as "
@@ -255,9 +270,11 @@ def _why_no_category(stats: ColumnStats, rows: int, declared: bool) -> str | Non
     return None
 
 
-def _require_few_levels(category: CategoryFeature) -> None:
-    if len(category.levels) > MOST_LEVELS:
+def _require_few_levels(name: str, stats: ColumnStats, as_given: bool) -> None:
+    limit = MOST_LEVELS if as_given else LEVEL_LIMIT
+    if as_given or stats.levels > LEVEL_DOUBT * limit:
         raise ValueError(
-            f"Column {category.names[0]!r} has more than {MOST_LEVELS} levels, the most that a "
-            "category may have. Group its rare levels, describe them by numbers, or drop it."
+            f"Column {name!r} has more than {limit:,} levels, the most that a category may have"
+            f"{' with a callable kernel' * as_given}. Group its rare levels, describe them by "
+            "numbers, or drop it."
         )

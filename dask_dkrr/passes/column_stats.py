@@ -33,6 +33,13 @@ class ColumnStats:
     def values(self) -> Vector:
         return np.fromiter(self.counts, object) if self.counts else np.array(self.extremes)
 
+    @property
+    def levels(self) -> float:
+        """How many values there are: of many, judged by how low the lowest hashes lie."""
+        if len(self.counts) < SAMPLED_VALUES / 2:  # a few of those kept may have been blanks
+            return len(self.counts)
+        return (SAMPLED_VALUES - 1) * 2.0**64 / float(_hashes(self.values).max())
+
 
 def column_stats(table: Table, names: Collection[str], read: bool) -> dict[str, ColumnStats]:
     """Columns in memory are looked at directly. The rest take one pass, if ``read`` allows it."""
@@ -89,7 +96,10 @@ def _extremes(values: Vector) -> list[Any]:
     return [value for value in extremes if not is_blank(value)]
 
 
+def _hashes(distinct: Vector) -> Vector:
+    return pd.util.hash_array(np.fromiter(map(str, distinct), object), categorize=False)
+
+
 def _lowest(distinct: Vector, counts: Vector) -> dict[Any, int]:
-    hashes = pd.util.hash_array(np.fromiter(map(str, distinct), object), categorize=False)
-    lowest = np.argsort(hashes)[:SAMPLED_VALUES]
+    lowest = np.argsort(_hashes(distinct))[:SAMPLED_VALUES]
     return {distinct[i]: int(counts[i]) for i in lowest if not is_blank(distinct[i])}

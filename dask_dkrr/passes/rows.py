@@ -62,12 +62,13 @@ class Reader:
     features: Features
     layouts: tuple[tuple[Layout, ...], ...]  # of the features, the targets and the weights
     shape: tuple[int, ...]
+    keeps_gaps: bool = False
 
     @classmethod
-    def of(cls, table: Table, features: Features) -> "Reader":
+    def of(cls, table: Table, features: Features, keeps_gaps: bool = False) -> "Reader":
         roles = (table.features, table.targets, table.weights)
         layouts = tuple(tuple(field.layout for field in fields) for fields in roles)
-        return cls(features, layouts, table.shape)
+        return cls(features, layouts, table.shape, keeps_gaps)
 
     def columns(self, pieces: Sequence[Any]) -> list[Columns]:
         """The columns of the features, of the targets and of the weights."""
@@ -83,11 +84,14 @@ class Reader:
         if len(shape) == 1 and any(len(column) not in (1, *shape) for column in firsts):
             raise OSError(CHANGED)  # a partition has other rows than when it was counted
         names = [name for layout in self.layouts[1] for name in layout.names]
-        X, y = self.features.encode(features, shape), as_numbers(targets, names, shape)
+        positions = _positions(region, self.shape)
+        X = self.features.encode(features, shape, positions if len(targets) else None)
+        y = as_numbers(targets, names, shape)
         w = _checked_weights(weights, shape) if len(weights) else np.ones(len(X))
-        block = Block(X, y, w, _positions(region, self.shape))
+        block = Block(X, y, w, positions)
         unusable = [~(w > 0)] if len(weights) else []
-        if (missing := missing_values(X, self.features.coordinate_names)) is not None:
+        missing = missing_values(X, self.features.coordinate_names)
+        if missing is not None and not self.keeps_gaps:
             unusable.append(reduce(np.logical_or, missing.T))
         if (missing := missing_values(y, names)) is not None:
             unusable.append(reduce(np.logical_and, missing.T))
@@ -128,14 +132,22 @@ class Rows:
 
     @classmethod
     def of(
-        cls, table: Table, features: Features, resources: Resources, whole_chunks: bool = False
+        cls,
+        table: Table,
+        features: Features,
+        resources: Resources,
+        whole_chunks: bool = False,
+        keeps_gaps: bool = False,
     ) -> "Rows":
-        return cls.in_chunks(table, features, block_chunks(table, resources, whole_chunks))
+        chunks = block_chunks(table, resources, whole_chunks)
+        return cls.in_chunks(table, features, chunks, keeps_gaps)
 
     @classmethod
-    def in_chunks(cls, table: Table, features: Features, chunks: Chunks) -> "Rows":
+    def in_chunks(
+        cls, table: Table, features: Features, chunks: Chunks, keeps_gaps: bool = False
+    ) -> "Rows":
         source = bundled(table)
-        read = Reader.of(source, features).block
+        read = Reader.of(source, features, keeps_gaps).block
         located = zip(regions(chunks), source.pieces(chunks), strict=True)
         history = chunks, bool(table.targets)
         return cls(table, [(read, where) for where in located], (), features.place, history)

@@ -13,6 +13,7 @@ from ..features.schema import Features
 from ..storage.workspace import Workspace
 from ..tables.chunks import Chunks
 from ..tables.table import Table
+from .gaps import warn_of_lost_rows
 from .holding import held, held_bytes
 from .rows import CHANGED, Rows, block_chunks, block_rows
 from .survey import Survey, survey
@@ -51,6 +52,8 @@ class Scan:
         found = workspace.reduce("Surveying", work(quick=True), resources)
         if found.sample.size < min(sampling[0], found.size):
             found = replace(workspace.reduce("Sampling", work(), resources), extra_passes=1)
+        if table.targets and (more := warn_of_lost_rows(table, features, found.size, resources)):
+            found = replace(found, extra_passes=found.extra_passes + more)
         return cls(rows, chunks, found)
 
     @property

@@ -101,6 +101,27 @@ def survey(
     return tree_reduce(partial(_combine, (sample_size, keying)), parts, fan_in=4)
 
 
+def sampled(rows: Rows, size: int, seed: int, count: Callable[[Block], Indices]) -> Reduction:
+    """Only the survey's sample, and the sum of a ``count`` over all blocks."""
+    sampling = size, salt(seed, Purpose.SAMPLE)
+    return tree_reduce(partial(_pooled, sampling), rows.map(_sampled, sampling, count), fan_in=2)
+
+
+def _sampled(
+    block: Block, sampling: tuple[int, np.uint64], count: Callable[[Block], Indices]
+) -> tuple[Block, Indices]:
+    return _pooled(sampling, [(block, count(block))])
+
+
+def _pooled(
+    sampling: tuple[int, np.uint64], parts: list[tuple[Block, Indices]]
+) -> tuple[Block, Indices]:
+    blocks, counts = zip(*parts, strict=True)
+    sample = _lowest(concatenate(blocks), *sampling)[0]
+    order = np.argsort(position_keys(sample.position, sampling[1]))
+    return sample.take(order), np.sum(counts, axis=0)
+
+
 def _survey(
     block: Block,
     sampling: tuple[int, np.uint64],
