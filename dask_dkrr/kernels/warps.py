@@ -65,6 +65,12 @@ class Asinh:
         out[..., self.columns] = self.knees * np.arcsinh(tails)
         return out
 
+    def undone(self, X: Matrix) -> Matrix:
+        out = np.array(X, float)
+        tails = np.sinh(out[..., self.columns] / self.knees)
+        out[..., self.columns] = self.centres + self.knees * tails
+        return out
+
 
 def split_tails(
     sigma: Mapping[str, Any], columns: Mapping[str, int]

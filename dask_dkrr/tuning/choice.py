@@ -17,6 +17,7 @@ from ..core.arrays import Vector
 from ..core.record import record
 from ..execution.resources import local_threads
 from ..features.axes import Axes
+from ..features.encodings import DateFeature
 from ..features.schema import Features
 from ..kernels.base import Kernel, Warp, unwarped
 from ..kernels.radial import Frame, RadialKernel
@@ -38,6 +39,7 @@ from .scales import Scales
 from .structure import search
 from .structure.search import Structure
 from .structure.stating import Statement
+from .tables.contest import Rival, has_no_rival, is_table, table_rival
 from .validate import holdout
 from .validate.calibration import Calibration
 from .validate.windows import find_window
@@ -80,7 +82,12 @@ def choose(
     job = _without_given_stages(request, features, job)
     with ThreadPoolExecutor(local_threads()) as pool:
         posed = partial(pose, request, methods, features, pool)
-        problem, proposals, passes = _proposed(posed(job))
+        tabular = is_table(problem := posed(job), features)
+        if tabular and has_no_rival(problem):
+            apart = holdout.whole_groups(problem, None, groups) if groups else None
+            split = holdout.split(problem, None, problem.start.kernel.widths, False, apart)
+            return _tabular(problem, table_rival(problem, features, split), bool(groups))
+        problem, proposals, passes = _proposed(problem)
         warps = () if request.sigma is None else features.metric(request.sigma)[1]
         if warp := propose_warp(problem, proposals, features.plain_columns.values()):
             problem, proposals, more = _proposed(posed(job.warped(warp)))
@@ -90,6 +97,11 @@ def choose(
             problem, proposals.patches, proposals.metric, proposals.diffuse, apart
         )
         verdict = decide(problem, proposals, split)
+        rival = table_rival(problem, features, split, warp) if tabular and split.held else None
+        kinds = split.kinds(request.validation)
+        rival = rival if rival and rival.beats(verdict.trial, kinds) else None
+        if rival and not features.of_kind(DateFeature):  # whose cycles may gain more
+            return _tabular(problem, rival, passes + bool(groups))
         window, best = None, None
         if problem.is_plain and problem.partitions == 1 and split.held and not problem.is_opaque:
             window = (
@@ -113,6 +125,8 @@ def choose(
                 bool(verdict.winner.method.summaries),
             )
     passes += bool(groups) + (window.passes if window else 0)
+    if rival and (best is None or (not window and rival.beats(best.trial, kinds))):
+        return _tabular(problem, rival, passes)
     statement = Statement(problem, features, warps)
     if best is None or best.is_plain:
         choice = _plain(statement, verdict, passes)
@@ -135,6 +149,11 @@ def _without_given_stages(request: Request, features: Features, job: Job) -> Job
         terms = trend.LinearTerms.of(rows, columns, request.fit_intercept)
         job = job.retargeted(trend.Trend.of(terms, rows, None, 1.0).residuals)
     return job
+
+
+def _tabular(problem: Problem, rival: Rival, passes: int) -> Choice:
+    found = rival.trial, None, rival.representative, problem.scales.target_spread
+    return Choice(rival.settings, int(passes), rival.notes, Calibration.of(*found))
 
 
 def _plain(statement: Statement, verdict: Verdict, passes: int) -> Choice:

@@ -135,6 +135,7 @@ def _halvings(builder: Any, s: Any) -> Any:
 
 halvings = _unary(_halvings)
 sqrt = _unary(lambda builder, a: _call(builder, "sqrt", a.type, a))
+absolute = _unary(lambda builder, a: _call(builder, "fabs", a.type, a))
 smaller = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
 zero_below = _binary(
     lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, a.type(None))

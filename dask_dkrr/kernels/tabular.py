@@ -1,0 +1,145 @@
+"""The kernel of tables: a smooth term, steps, additive effects and a linear term."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import Indices, Matrix, Vector
+from ..core.record import record
+from ..linalg.simd import loops, tabular
+from ..linalg.simd.tabular import ADDITIVE, LINEAR, LOG_2, RANKS, STEPS, VALUES
+from .base import Axes, Kernel
+from .named import Named
+
+KNOTS = 128  # of a feature's ranks, between which they are interpolated
+PRESENT = 0.5  # a category's coordinate is √½ for its own level, and else about 0
+
+
+@record("ranks")
+@dataclass(frozen=True, eq=False)
+class Ranks:
+    """Gives each feature's standardised value, and then each one's rank between 0 and 1.
+
+    Feature k has the coordinates ``bounds[k] : bounds[k + 1]``. One with several is a category,
+    whose value is 0 and whose rank is the number of its level.
+    """
+
+    bounds: Indices
+    centres: Vector
+    spreads: Vector
+    knots: Matrix  # for each feature; the last may repeat
+    heights: Matrix  # the ranks of the knots
+
+    @classmethod
+    def of(cls, sample: Matrix, categories: Sequence[range] = ()) -> "Ranks":
+        inner = [column for run in categories for column in run[1:]]
+        bounds = np.setdiff1d(np.arange(sample.shape[1] + 1), inner)
+        ordered, n = np.sort(sample[:, bounds[:-1]].T), len(sample)
+        knots, heights = np.zeros((2, len(ordered), KNOTS))
+        for k, values in enumerate(ordered):
+            own = np.unique(values[np.linspace(0, n - 1, KNOTS).round().astype(int)])
+            knots[k] = np.pad(own, (0, KNOTS - len(own)), "edge")
+            heights[k] = values.searchsorted(knots[k]) + values.searchsorted(knots[k], "right")
+        varies = ordered[:, -1] > ordered[:, 0]
+        spreads = np.where(varies & (np.diff(bounds) == 1), ordered.std(axis=1), np.inf)
+        return cls(bounds, ordered.mean(axis=1), spreads, knots, heights / (2 * n))
+
+    def __call__(self, X: Matrix) -> Matrix:
+        firsts, d = X[:, self.bounds[:-1]], len(self.centres)
+        out = np.empty((len(X), 2 * d))
+        out[:, :d] = (firsts - self.centres) / self.spreads
+        for k, (start, stop) in enumerate(zip(self.bounds, self.bounds[1:], strict=False)):
+            if stop - start == 1:
+                out[:, d + k] = np.interp(firsts[:, k], self.knots[k], self.heights[k])
+            else:
+                out[:, d + k] = (X[:, start:stop] > PRESENT) @ np.arange(1.0, 1 + stop - start)
+        return out
+
+
+@dataclass(frozen=True, eq=False)
+class Blend:
+    """The kernel as a function of what :class:`Ranks` gives."""
+
+    weights: Matrix
+    amplitudes: Vector
+
+    @cached_property
+    def _units(self) -> Matrix:
+        units = np.ones((len(self.weights), 1))
+        units[[VALUES, RANKS]], units[STEPS] = 3 / LOG_2**2, 1 / LOG_2
+        return units
+
+    @cached_property
+    def _settings(self) -> tuple[Matrix, Vector]:
+        return self.weights * self._units, np.append(self.amplitudes, self.weights[ADDITIVE].sum())
+
+    def _linear(self, rows: Matrix) -> Matrix:
+        return rows[:, : self.weights.shape[1]] * np.sqrt(self.weights[LINEAR])
+
+    def matrix(self, A: Matrix, B: Matrix, upper: bool = False) -> Matrix:
+        columns = loops.padded_columns(B)
+        out = (np.zeros if upper else np.empty)((len(A), columns.shape[1]))
+        tabular.fill(out, A, columns, *self._settings, upper)
+        out = out[:, : len(B)]
+        out += self._linear(A) @ self._linear(B).T
+        return out
+
+    def diagonal(self, A: Matrix) -> Vector:
+        return self._settings[1].sum() + np.square(self._linear(A)).sum(axis=1)
+
+    def slopes(self, A: Matrix, pulls: Matrix) -> tuple[Matrix, Vector]:
+        """Those of ``Σ pulls K(A, A)``, for triangular ``pulls``, by the logs of the settings."""
+        n, d = len(A), self.weights.shape[1]
+        rows = np.pad(A, ((0, -n % loops.RUN), (0, 0)))
+        columns = loops.padded_columns(rows)
+        padded = np.zeros((len(rows), columns.shape[1]))
+        padded[:n, :n] = pulls
+        found = tabular.slopes(padded, rows, columns, *self._settings)
+        found[ADDITIVE, :d] += pulls.sum()
+        linear = np.einsum("ik,ik->k", A[:, :d], pulls @ A[:, :d])
+        return np.vstack([found[:, :d], linear]) * self._settings[0], found[:2, d] * self.amplitudes
+
+
+@record("tabular_kernel")
+@dataclass(frozen=True, eq=False, repr=False)
+class Tabular(Named):
+    """``a M(√Σ(u Δz² + v D²)) + b exp(-Σ r D) + Σ c (1 - D) + Σ l z z'``, as tuning finds it.
+
+    ``M`` is the Matérn-3/2 kernel, ``z`` a standardised feature, and ``D`` a difference of ranks.
+    ``weights`` has the rows u, v, r, c and l, and ``amplitudes`` are a and b. ``sigma`` only
+    describes the first term, by about the widths that it has in the features' own units.
+    """
+
+    ranks: Ranks
+    weights: Matrix
+    amplitudes: Vector
+    sigma: Any = 1.0
+
+    name = "matern32"
+    fused = False
+    on = grain = period = None
+
+    def __repr__(self) -> str:
+        return f"Tabular({self.weights.shape[1]} features)"
+
+    @cached_property
+    def blend(self) -> Blend:
+        return Blend(self.weights, self.amplitudes)
+
+    def evaluate(self, A: Matrix, B: Matrix) -> Matrix:
+        return self.blend.matrix(self.ranks(A), self.ranks(B))
+
+    def diagonal(self, A: Matrix) -> Vector:
+        return self.blend.diagonal(self.ranks(A))
+
+    def resolved(self, axes: Axes) -> Kernel:
+        if axes.coordinates != self.ranks.bounds[-1]:
+            raise ValueError(
+                f"This kernel was tuned for rows of {self.ranks.bounds[-1]} coordinates, and these "
+                f"have {axes.coordinates}: their features, levels or gaps differ. Tune afresh, "
+                "with kernel='auto' and lam='auto'."
+            )
+        return self

@@ -1,0 +1,178 @@
+"""Whether a table is better fitted by the kernel of tables, and by which method."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ...core.arrays import Block, Matrix, Vector
+from ...features.effects import EffectFeature
+from ...features.encodings import CategoryFeature, GapFeature, SphereFeature
+from ...features.schema import Features
+from ...kernels.base import Kernel
+from ...kernels.tabular import Blend, Ranks, Tabular
+from ...kernels.warps import Asinh
+from ...linalg.simd.tabular import ADDITIVE, LINEAR, RANKS, STEPS, VALUES
+from ...methods.interface import Design, Method
+from ...solvers.basis import Basis
+from ..choose.method_choice import without_flattery
+from ..problem import Problem
+from ..scales import informative
+from ..validate.holdout import Split
+from ..validate.trials import Trial, run_trial
+from ..validate.validators import gain
+from . import constants as c
+from .likelihood import likeliest
+
+REASON = "a table, with steps and additive effects beside its smooth ones"
+SHARE_ROWS = 300
+
+
+@dataclass(frozen=True, eq=False)
+class Rival:
+    """``settings`` are as ``DKRR`` takes them."""
+
+    settings: dict[str, Any]
+    notes: dict[str, Any]
+    trial: Trial
+    representative: bool
+
+    def beats(self, other: Trial, kinds: list[str]) -> bool:
+        print("contest", self.trial.errors(), other.errors())
+        return sum(gain(self.trial.losses(kind), other.losses(kind)) for kind in kinds) > 0
+
+
+def is_table(problem: Problem, features: Features) -> bool:
+    """Whether the kernel of tables may be tried."""
+    own = [each for each in features.encodings if not isinstance(each, GapFeature)]
+    coordinates = len(own) + len(features.of_kind(SphereFeature))
+    levels = any(isinstance(each, CategoryFeature | EffectFeature) for each in own)
+    request = problem.request
+    return (
+        (coordinates > c.MOST_FIELD_FEATURES or levels)
+        and request.is_free
+        and not (request.fixed_map or request.design.refine)
+        and problem.raw.size >= c.FEWEST_ROWS
+        and bool(np.ptp(problem.raw.y, axis=0).any())
+        and _solver(problem, c.LANDMARKS[0]) is not None
+    )
+
+
+def has_no_rival(problem: Problem) -> bool:
+    """Whether the plain model is not worth its search. On many rows, it may win by local fits."""
+    return len(problem.owners) > c.MOST_PLAIN_COORDINATES and problem.size <= c.MOST_POOLED_ROWS
+
+
+def table_rival(
+    problem: Problem, features: Features, split: Split, warp: Asinh | None = None
+) -> Rival:
+    """``warp`` is the one through which the problem sees the features."""
+    restored = partial(_in_own_units, problem, warp)
+    split = split.thinned().changed(partial(Block.warped, warp=restored))
+    known = restored(problem.sample.X)
+    ranks = Ranks.of(known, [features.columns[e] for e in features.of_kind(CategoryFeature)])
+    rows = split.whole or informative(split.training)
+    # Rounded, so that a change of units changes no bit.
+    ranked = rows._replace(X=ranks(rows.X).astype(np.float32).astype(float))
+    blend, noise = likeliest(ranked, problem.job.design.seed)
+    kernel, noise = _normalised(ranks, blend, noise, features)
+    solver = _solver(problem, _landmarks(problem, known, kernel, noise))
+    assert solver
+    method, design = solver
+    trial = _trial(problem, split, method, design, kernel, noise)
+    settings = {"method": method.name, "kernel": kernel, "lam": noise / problem.size}
+    settings |= {"partitions": 1} if design.partitions else {"n_basis": design.n_basis}
+    notes = {"reason": REASON} | _described(kernel, noise, features, ranked.X[:SHARE_ROWS])
+    return Rival(settings, notes, trial, problem.size <= 2 * c.TRIAL_ROWS)
+
+
+def _in_own_units(problem: Problem, warp: Asinh | None, X: Matrix) -> Matrix:
+    X = X * problem.scales.spread + problem.scales.origin
+    return warp.undone(X) if warp else X
+
+
+def _normalised(
+    ranks: Ranks, blend: Blend, noise: float, features: Features
+) -> tuple[Tabular, float]:
+    """With a variance of about 1, like any other kernel, and widths to describe it by."""
+    weights = blend.weights.copy()
+    weights[[VALUES, LINEAR]] *= np.isfinite(ranks.spreads)
+    total = blend.amplitudes.sum() + weights[[ADDITIVE, LINEAR]].sum()
+    weights[[ADDITIVE, LINEAR]] /= total
+    number = np.isfinite(ranks.spreads)
+    rates = np.sqrt(weights[VALUES] + weights[RANKS] / np.where(number, 12, 1))
+    widths = np.repeat(np.where(number, ranks.spreads, 1) / rates, np.diff(ranks.bounds))
+    return Tabular(ranks, weights, blend.amplitudes / total, features.sigma(widths)), noise / total
+
+
+def _landmarks(problem: Problem, X: Matrix, kernel: Kernel, noise: float) -> int:
+    """The fewest that miss little of the kernel, beside the noise."""
+    if problem.size <= c.EXACT_ROWS:
+        return c.LANDMARKS[0]
+    for count in c.LANDMARKS[:-1]:
+        probes = X[-200:]
+        explained = np.square(Basis.spanning(kernel, X[:count]).features(probes)).sum(axis=1)
+        missed = np.mean(kernel.diagonal(probes) - explained)
+        print("missed", count, round(missed / noise, 3))
+        if missed < c.UNEXPLAINED * noise:
+            return count
+    return c.LANDMARKS[-1]
+
+
+def _solver(problem: Problem, landmarks: int) -> tuple[Method, Design] | None:
+    """One exact fit if the rows are few, and else the most landmarks for which there is room."""
+    given, options = problem.job.design, []
+    for method in problem.allowed:
+        if method.partition_solver and problem.size <= c.EXACT_ROWS and not given.n_basis:
+            options.append((method, replace(given, partitions=1)))
+    for method in problem.allowed:
+        if "a kernel of your own" in method.takes and not method.partition_solver:
+            counts = [given.n_basis or n for n in c.LANDMARKS[::-1] if n <= landmarks]
+            options += [(method, replace(given, n_basis=count)) for count in counts]
+    memory = problem.job.resources.memory
+    fitting = (
+        each
+        for each in options
+        if each[0].cost(problem.sizes, each[1], memory).task_bytes <= memory / 2
+    )
+    return next(fitting, None)
+
+
+def _trial(
+    problem: Problem, split: Split, method: Method, design: Design, kernel: Kernel, noise: float
+) -> Trial:
+    split = replace(split, training=split.training.take(slice(c.TRIAL_ROWS)))
+    job = replace(problem.job, design=design)
+    trial = run_trial(job, split, method, kernel, noise / split.training.w.sum())
+    if split.whole is None:
+        return trial
+    settings = 3 + len(problem.owners[np.unique(problem.owners, return_index=True)[1]])
+    return without_flattery(trial.left_one_out(kernel, noise, split.whole), settings)
+
+
+def _described(kernel: Tabular, noise: float, features: Features, rows: Matrix) -> dict[str, Any]:
+    """Each term's share of the variance, and how much the kernel changes along each feature."""
+    weights, (smooth, rough), d = kernel.weights, kernel.amplitudes, kernel.weights.shape[1]
+
+    def variance(ways: list[int], amplitudes: list[float]) -> float:
+        kept = np.isin(np.arange(len(weights)), ways)[:, None]
+        matrix = Blend(weights * kept, np.array(amplitudes, float)).matrix(rows, rows)
+        return max(matrix.diagonal().mean() - matrix.mean(), 0)
+
+    sizes = {
+        "a smooth term (matern32 of values and ranks)": variance([VALUES, RANKS], [smooth, 0]),
+        "steps (exponential in ranks)": variance([STEPS], [0, rough]),
+        "additive effects": variance([ADDITIVE], [0, 0]),
+        "a linear term": variance([LINEAR], [0, 0]),
+        "noise": noise,
+    }
+    ranked, total = sorted(sizes, key=sizes.__getitem__, reverse=True), sum(sizes.values())
+    apart = np.abs(rows[1:, d:] - rows[:-1, d:]).clip(max=1).mean(axis=0)
+    change: Vector = smooth * (weights[VALUES] * (apart > 0) * 2 + weights[RANKS] * apart**2)
+    change += (rough * weights[STEPS] + weights[ADDITIVE]) * apart + weights[LINEAR]
+    relevance = np.sqrt(np.bincount(features.owners[kernel.ranks.bounds[:-1]], change))
+    return {
+        "model": [f"{sizes[name] / total:.0%}: {name}" for name in ranked],
+        "relevance": dict(zip(features.width_names, relevance.tolist(), strict=True)),
+    }
