@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 __all__ = [
     "DKRR",
+    "DKRRClassifier",
     "FixedMap",
     "SmallPartitionsWarning",
     "average",
@@ -18,8 +19,9 @@ __all__ = [
 
 if TYPE_CHECKING:
     from .building_blocks import average, local_fits, shuffle_to_zarr
+    from .classifier import DKRRClassifier, load
     from .clusters.starting import connect
-    from .estimator import DKRR, load
+    from .estimator import DKRR
     from .methods.average.method import SmallPartitionsWarning
     from .stages.maps import FixedMap
     from .storage.resuming import resumable
@@ -27,7 +29,8 @@ if TYPE_CHECKING:
 # Imported on first use, so that `dkrr --help` and worker start-up do not pay for them.
 _HOMES = {
     "DKRR": "estimator",
-    "load": "estimator",
+    "DKRRClassifier": "classifier",
+    "load": "classifier",
     "FixedMap": "stages.maps",
     "average": "building_blocks",
     "local_fits": "building_blocks",

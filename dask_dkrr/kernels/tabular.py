@@ -1,5 +1,6 @@
 """The kernel of tables: a smooth term, steps, additive effects and a linear term."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,21 +16,26 @@ from .base import Axes, Kernel
 from .named import Named
 
 KNOTS = 128  # of a feature's ranks, between which they are interpolated
+KNEE = 3  # mean deviations, beyond which a tail is on a log scale; normal values hardly bend
+REACH = 3  # spreads beyond the data, after which a wild value moves a prediction no further
 PRESENT = 0.5  # a category's coordinate is √½ for its own level, and else about 0
 
 
 @record("ranks")
 @dataclass(frozen=True, eq=False)
 class Ranks:
-    """Gives each feature's standardised value, and then each one's rank between 0 and 1.
+    """Gives the features' values with their tails drawn in, their ranks, and their plain values.
 
-    Feature k has the coordinates ``bounds[k] : bounds[k + 1]``. One with several is a category,
-    whose value is 0 and whose rank is the number of its level.
+    Values are standardised, and ranks lie between 0 and 1. Feature k has the coordinates
+    ``bounds[k] : bounds[k + 1]``. One with several is a category, whose values are 0 and whose rank
+    is the number of its level.
     """
 
     bounds: Indices
     centres: Vector
     spreads: Vector
+    knees: Vector  # in spreads
+    gains: Vector  # standardise the values again once their tails are drawn in
     knots: Matrix  # for each feature; the last may repeat
     heights: Matrix  # the ranks of the knots
 
@@ -43,15 +49,21 @@ class Ranks:
             own = np.unique(values[np.linspace(0, n - 1, KNOTS).round().astype(int)])
             knots[k] = np.pad(own, (0, KNOTS - len(own)), "edge")
             heights[k] = values.searchsorted(knots[k]) + values.searchsorted(knots[k], "right")
-        varies = ordered[:, -1] > ordered[:, 0]
-        spreads = np.where(varies & (np.diff(bounds) == 1), ordered.std(axis=1), np.inf)
-        return cls(bounds, ordered.mean(axis=1), spreads, knots, heights / (2 * n))
+        centres, counts = ordered.mean(axis=1), (ordered[:, -1] > ordered[:, 0])
+        counts &= np.diff(bounds) == 1
+        spreads = np.where(counts, ordered.std(axis=1), np.inf)
+        standard = (ordered.T - centres) / spreads
+        knees = np.where(counts, KNEE * np.abs(standard).mean(axis=0), 1)
+        gains = 1 / np.where(counts, np.arcsinh(standard / knees).std(axis=0), 1)
+        return cls(bounds, centres, spreads, knees, gains, knots, heights / (2 * n))
 
     def __call__(self, X: Matrix) -> Matrix:
         firsts, d = X[:, self.bounds[:-1]], len(self.centres)
-        out = np.empty((len(X), 2 * d))
-        out[:, :d] = (firsts - self.centres) / self.spreads
-        for k, (start, stop) in enumerate(zip(self.bounds, self.bounds[1:], strict=False)):
+        ends = (self.knots[:, [0, -1]].T - self.centres) / self.spreads + [[-REACH], [REACH]]
+        out = np.empty((len(X), 3 * d))
+        out[:, 2 * d :] = ((firsts - self.centres) / self.spreads).clip(*ends)
+        out[:, :d] = np.arcsinh(out[:, 2 * d :] / self.knees) * self.gains
+        for k, (start, stop) in enumerate(itertools.pairwise(self.bounds)):
             if stop - start == 1:
                 out[:, d + k] = np.interp(firsts[:, k], self.knots[k], self.heights[k])
             else:
@@ -77,7 +89,7 @@ class Blend:
         return self.weights * self._units, np.append(self.amplitudes, self.weights[ADDITIVE].sum())
 
     def _linear(self, rows: Matrix) -> Matrix:
-        return rows[:, : self.weights.shape[1]] * np.sqrt(self.weights[LINEAR])
+        return rows[:, 2 * self.weights.shape[1] :] * np.sqrt(self.weights[LINEAR])
 
     def matrix(self, A: Matrix, B: Matrix, upper: bool = False) -> Matrix:
         columns = loops.padded_columns(B)
@@ -99,7 +111,7 @@ class Blend:
         padded[:n, :n] = pulls
         found = tabular.slopes(padded, rows, columns, *self._settings)
         found[ADDITIVE, :d] += pulls.sum()
-        linear = np.einsum("ik,ik->k", A[:, :d], pulls @ A[:, :d])
+        linear = np.einsum("ik,ik->k", A[:, 2 * d :], pulls @ A[:, 2 * d :])
         return np.vstack([found[:, :d], linear]) * self._settings[0], found[:2, d] * self.amplitudes
 
 

@@ -86,7 +86,8 @@ def choose(
         if tabular and has_no_rival(problem):
             apart = holdout.whole_groups(problem, None, groups) if groups else None
             split = holdout.split(problem, None, problem.start.kernel.widths, False, apart)
-            return _tabular(problem, table_rival(problem, features, split), bool(groups))
+            if rival := table_rival(problem, features, split):
+                return _tabular(problem, rival, bool(groups))
         problem, proposals, passes = _proposed(problem)
         warps = () if request.sigma is None else features.metric(request.sigma)[1]
         if warp := propose_warp(problem, proposals, features.plain_columns.values()):
@@ -97,7 +98,8 @@ def choose(
             problem, proposals.patches, proposals.metric, proposals.diffuse, apart
         )
         verdict = decide(problem, proposals, split)
-        rival = table_rival(problem, features, split, warp) if tabular and split.held else None
+        tried = tabular and split.held
+        rival = table_rival(problem, features, split, warp, verdict.trial) if tried else None
         kinds = split.kinds(request.validation)
         rival = rival if rival and rival.beats(verdict.trial, kinds) else None
         if rival and not features.of_kind(DateFeature):  # whose cycles may gain more

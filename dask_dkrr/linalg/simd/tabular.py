@@ -1,6 +1,6 @@
 """Fused loops for the kernel of tables, and for its slopes.
 
-A row holds its standardised values and then its ranks. ``weights`` has a row for each way in which
+A row starts with its values, and then its ranks. ``weights`` has a row for each way in which
 a feature counts, and the loops work in base 2.
 """
 

@@ -1,5 +1,6 @@
 """Whether a table is better fitted by the kernel of tables, and by which method."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -26,7 +27,7 @@ from . import constants as c
 from .likelihood import likeliest
 
 REASON = "a table, with steps and additive effects beside its smooth ones"
-SHARE_ROWS = 300
+SHARE_ROWS, PROBES = 300, 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,9 +66,13 @@ def has_no_rival(problem: Problem) -> bool:
 
 
 def table_rival(
-    problem: Problem, features: Features, split: Split, warp: Asinh | None = None
-) -> Rival:
-    """``warp`` is the one through which the problem sees the features."""
+    problem: Problem,
+    features: Features,
+    split: Split,
+    warp: Asinh | None = None,
+    plain: Trial | None = None,
+) -> Rival | None:
+    """``warp`` is the one through which the problem sees the features. None if far behind ``plain``."""
     restored = partial(_in_own_units, problem, warp)
     split = split.thinned().changed(partial(Block.warped, warp=restored))
     known = restored(problem.sample.X)
@@ -80,6 +85,11 @@ def table_rival(
     solver = _solver(problem, _landmarks(problem, known, kernel, noise))
     assert solver
     method, design = solver
+    if plain and problem.size > c.EXACT_ROWS and (design.n_basis or 0) > c.LANDMARKS[0]:
+        quick = replace(design, n_basis=c.LANDMARKS[0])
+        first = _trial(problem, split, method, quick, kernel, noise)
+        if all(first.losses(k).mean() > c.HOPELESS * plain.losses(k).mean() for k in first.held):
+            return None
     trial = _trial(problem, split, method, design, kernel, noise)
     settings = {"method": method.name, "kernel": kernel, "lam": noise / problem.size}
     settings |= {"partitions": 1} if design.partitions else {"n_basis": design.n_basis}
@@ -106,37 +116,36 @@ def _normalised(
     return Tabular(ranks, weights, blend.amplitudes / total, features.sigma(widths)), noise / total
 
 
-def _landmarks(problem: Problem, X: Matrix, kernel: Kernel, noise: float) -> int:
-    """The fewest that miss little of the kernel, beside the noise."""
-    if problem.size <= c.EXACT_ROWS:
-        return c.LANDMARKS[0]
-    for count in c.LANDMARKS[:-1]:
-        probes = X[-200:]
+def _landmarks(problem: Problem, X: Matrix, kernel: Kernel, noise: float) -> float:
+    """The fewest that miss little of the kernel, beside the noise; infinity if none do."""
+    probes = X[-PROBES:]
+    for count in c.LANDMARKS[:-1] if problem.size > c.FEW_ROWS else ():
         explained = np.square(Basis.spanning(kernel, X[:count]).features(probes)).sum(axis=1)
-        missed = np.mean(kernel.diagonal(probes) - explained)
-        print("missed", count, round(missed / noise, 3))
-        if missed < c.UNEXPLAINED * noise:
+        missed = np.mean(kernel.diagonal(probes) - explained) / noise
+        if missed < c.UNEXPLAINED or 2 * count * problem.size > c.MOST_ENTRIES:
             return count
-    return c.LANDMARKS[-1]
+        if missed > 2 * c.UNEXPLAINED:  # twice as many never halve it
+            break
+    return math.inf
 
 
-def _solver(problem: Problem, landmarks: int) -> tuple[Method, Design] | None:
-    """One exact fit if the rows are few, and else the most landmarks for which there is room."""
-    given, options = problem.job.design, []
-    for method in problem.allowed:
-        if method.partition_solver and problem.size <= c.EXACT_ROWS and not given.n_basis:
-            options.append((method, replace(given, partitions=1)))
-    for method in problem.allowed:
-        if "a kernel of your own" in method.takes and not method.partition_solver:
-            counts = [given.n_basis or n for n in c.LANDMARKS[::-1] if n <= landmarks]
-            options += [(method, replace(given, n_basis=count)) for count in counts]
-    memory = problem.job.resources.memory
-    fitting = (
-        each
-        for each in options
-        if each[0].cost(problem.sizes, each[1], memory).task_bytes <= memory / 2
-    )
-    return next(fitting, None)
+def _solver(problem: Problem, landmarks: float) -> tuple[Method, Design] | None:
+    """An exact fit if no landmarks suffice, and else the most for which there is room."""
+    given, memory = problem.job.design, problem.job.resources.memory
+    counts = [given.n_basis or count for count in c.LANDMARKS[::-1] if count <= landmarks]
+    options = [
+        (method, replace(given, n_basis=min(count, problem.size)))
+        for method in problem.allowed
+        if "a kernel of your own" in method.takes and not method.partition_solver
+        for count in counts
+    ]
+    if problem.size <= c.EXACT_ROWS and not given.n_basis:
+        exact = [(m, replace(given, partitions=1)) for m in problem.allowed if m.partition_solver]
+        options = [*exact, *options] if math.isinf(landmarks) else [*options, *exact]
+    for method, design in options:
+        if method.cost(problem.sizes, design, memory).task_bytes <= memory / 2:
+            return method, design
+    return None
 
 
 def _trial(
@@ -147,7 +156,7 @@ def _trial(
     trial = run_trial(job, split, method, kernel, noise / split.training.w.sum())
     if split.whole is None:
         return trial
-    settings = 3 + len(problem.owners[np.unique(problem.owners, return_index=True)[1]])
+    settings = problem.owners.max() + 3  # as for the plain model: the prior holds most weights
     return without_flattery(trial.left_one_out(kernel, noise, split.whole), settings)
 
 
@@ -168,7 +177,7 @@ def _described(kernel: Tabular, noise: float, features: Features, rows: Matrix) 
         "noise": noise,
     }
     ranked, total = sorted(sizes, key=sizes.__getitem__, reverse=True), sum(sizes.values())
-    apart = np.abs(rows[1:, d:] - rows[:-1, d:]).clip(max=1).mean(axis=0)
+    apart = np.abs(np.diff(rows[:, d : 2 * d], axis=0)).clip(max=1).mean(axis=0)
     change: Vector = smooth * (weights[VALUES] * (apart > 0) * 2 + weights[RANKS] * apart**2)
     change += (rough * weights[STEPS] + weights[ADDITIVE]) * apart + weights[LINEAR]
     relevance = np.sqrt(np.bincount(features.owners[kernel.ranks.bounds[:-1]], change))

@@ -21,12 +21,12 @@ def likeliest(rows: Block, seed: int) -> tuple[Blend, float]:
     A weight's log is one that all features share plus one of its own, which a prior holds near 0.
     So with many features and few rows, the features are weighted much alike.
     """
-    d, random = rows.X.shape[1] // 2, np.random.default_rng(seed)
+    d, random = rows.X.shape[1] // 3, np.random.default_rng(seed)
     first = np.empty(WAYS)
     first[[VALUES, RANKS, STEPS, ADDITIVE, LINEAR]] = np.array([0.2, 1, 2, 0.3, 0.1]) / d
     point = np.append(np.log([0.3, 0.3, c.FIRST_NOISE, *first]), np.zeros(WAYS * d))
     own, pool = slice(3 + WAYS, None), rows.take(slice(c.POOL_ROWS))
-    ranks = pool.X[:, d:].T.astype(np.float32, "C")
+    ranks = pool.X[:, d : 2 * d].T.astype(np.float32, "C")
     mean, squares = np.zeros((2, len(point)))
     for step in range(1, c.STEPS + 1):
         blend, noise = _settings(point)
