@@ -40,7 +40,6 @@ class Rival:
     representative: bool
 
     def beats(self, other: Trial, kinds: list[str]) -> bool:
-        print("contest", self.trial.errors(), other.errors())
         return sum(gain(self.trial.losses(kind), other.losses(kind)) for kind in kinds) > 0
 
 
