@@ -12,6 +12,9 @@ def test_scikit_learns_checks_pass():
 
 
 def test_with_no_settings_only_weights_differ_from_repeated_rows():
-    excused = {"check_sample_weight_equivalence_on_dense_data": "tuning holds out whole rows"}
+    excused = {
+        f"check_sample_weight_equivalence_on_{kind}_data": "tuning holds out whole rows"
+        for kind in ("dense", "sparse")
+    }
     results = check_estimator(DKRR(), expected_failed_checks=excused, on_skip=None)
     assert sum(result["status"] == "passed" for result in results) > 40

@@ -6,6 +6,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 import pandas as pd
+import scipy.sparse
 import xarray as xr
 import zarr
 from dask.tokenize import tokenize
@@ -90,6 +91,8 @@ def refuse_leak(X: Any, y: Any) -> None:
 
 
 def _variables(value: Any) -> dict[Any, Any]:
+    if scipy.sparse.issparse(value):  # one kind is a dict
+        return {}
     if isinstance(value, xr.Dataset | dict) or (has_names(value) and value.ndim == 2):
         return {name: value[name] for name in value}
     return {value.name: value} if isinstance(getattr(value, "name", None), str) else {}

@@ -210,10 +210,10 @@ def test_an_id_is_left_out_and_reported(frame):
     assert_close(model(0.3).fit(data.to_numpy(), Y).predict(data.to_numpy()), exact([X], 0.3))
 
 
-def test_too_many_levels_are_refused(frame):
+def test_too_many_levels_are_refused_with_a_callable_kernel(frame):
     towns = pd.DataFrame({"x": 1.0, "town": [f"town {i % 101}" for i in range(505)]})
     with pytest.raises(ValueError, match="'town' has more than 100 levels"):
-        model(1).fit(frame(towns), np.ones(505))
+        DKRR(kernel=np.inner).fit(frame(towns), np.ones(505))
 
 
 MIXED = PLACES.assign(time=TIMES, soil=SOIL, angle=360 * X)

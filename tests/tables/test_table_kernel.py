@@ -56,7 +56,7 @@ def test_steps_and_lines_are_found_and_the_fit_repeats(tmp_path):
     plain = DKRR(kernel="matern32").fit(X[:600], y[:600]).predict(queries)
     assert np.std(guess - truth[600:]) < 0.7 * np.std(plain - truth[600:])
     assert 0.88 < np.mean(abs(guess - y[600:]) < 1.96 * deviation) < 0.99
-    assert model.report_["relevance"]["c"] > 3 * model.report_["relevance"]["e"]
+    assert model.report_["relevance"]["c"] > max(map(model.report_["relevance"].get, "de"))
     model.save(tmp_path / "model")
     frame = dd.from_pandas(X.assign(y=y)[:600], 4)
     others = DKRR(**model.settings_).fit(X[:600], y[:600]), DKRR().fit(frame[list(X)], frame.y)

@@ -71,7 +71,7 @@ def table_rival(
     warp: Asinh | None = None,
     plain: Trial | None = None,
 ) -> Rival | None:
-    """``warp`` is the one through which the problem sees the features. None if far behind ``plain``."""
+    """None if it is far behind ``plain``. The problem sees the features through ``warp``."""
     restored = partial(_in_own_units, problem, warp)
     split = split.thinned().changed(partial(Block.warped, warp=restored))
     known = restored(problem.sample.X)
