@@ -191,7 +191,7 @@ class Features(Axes):
             return replace(each, unused=tuple(unused.tolist()))
 
         fitted = replace(self, encodings=tuple(map(trimmed, self.encodings)))
-        if sample is None or not self.fills_gaps:
+        if sample is None or not (self.fills_gaps and self.fillable):
             return fitted
         gaps = self.gaps or self.filling(sample).gaps
         return replace(fitted, gaps=gaps and gaps.with_donors(sample))
@@ -220,7 +220,7 @@ class Features(Axes):
             many = (X[:, [each[0] for each in categories]] == UNSEEN).sum(axis=1) > 1
             for run in categories:
                 unknown[:, run] |= (X[:, run] == UNSEEN) & many[:, None]
-            if (rows := unknown.any(axis=1)).any():
+            if (rows := np.asarray(unknown.any(axis=1))).any():
                 yield rows, range(self.coordinates), self.gaps.guesses(X[rows], unknown[rows])
         for each, columns in zip(self.of_kind(CategoryFeature), categories, strict=True):
             if (rows := X[:, columns[0]] == UNSEEN).any():
