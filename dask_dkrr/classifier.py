@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
+import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -76,6 +77,19 @@ class DKRRClassifier(ClassifierMixin, BaseEstimator):
         name = self._fitted.report_["label"]
         numbers = self._applied(_likeliest_class, Targets((name,), ({},), True), X, where)
         return classes.labelled(numbers, self.classes_)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of right labels, among the rows that have a label and a prediction."""
+        parts = (
+            self.predict(X),
+            classes.one_column(y),
+            1.0 if sample_weight is None else sample_weight,
+        )
+        if isinstance(parts[0], xr.DataArray):
+            parts = xr.broadcast(*map(xr.DataArray, parts))  # type: ignore[assignment]
+        guess, truth, weights = np.broadcast_arrays(*map(np.asarray, dask.compute(*parts)))
+        known = pd.notna(guess) & pd.notna(truth)
+        return float(np.average(guess[known] == truth[known], weights=weights[known]))
 
     def save(self, path: PathLike, overwrite: bool = False) -> None:
         """Write the model as a Zarr group, which ``dask_dkrr.load`` opens."""

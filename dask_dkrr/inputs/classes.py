@@ -13,10 +13,22 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 from ..core.arrays import Matrix, Vector
-from ..tables.columns import is_blank, unmasked
+from ..tables.columns import is_blank, numbers, unmasked
 from ..tables.dask_frames import is_dask_frame
 
 MOST_CLASSES = 100  # each is a target of the fit
+PROBED_ROWS = 1000
+
+
+def holds_text(y: Any) -> bool:
+    """Whether a DataArray starts with text that spells no numbers."""
+    if not isinstance(y, xr.DataArray) or y.dtype.kind not in "OUST":
+        return False
+    try:
+        numbers(np.ravel(y.head(PROBED_ROWS)), "")
+    except (ValueError, TypeError):
+        return True
+    return False
 
 
 def one_column(y: Any) -> Any:
@@ -98,23 +110,22 @@ def _framed(labels: pd.Series, encode: Any, names: list[str]) -> pd.DataFrame:
     return pd.DataFrame(encode(labels), labels.index, names)
 
 
-def labelled(numbers: Any, classes: Vector) -> Any:
-    """Where a number may be NaN, so may a label: numbers are then floats, and others objects."""
+def labelled(codes: Any, classes: Vector) -> Any:
+    """Where a number may be NaN, so may a label: integers are then floats, and others objects."""
     loose = classes.astype(float if classes.dtype.kind in "iuf" else object)
     label = partial(_labels, classes=loose)
-    if isinstance(numbers, xr.DataArray):
-        return xr.apply_ufunc(label, numbers, dask="parallelized", output_dtypes=[loose.dtype])
-    if isinstance(numbers, da.Array):
-        return numbers.map_blocks(label, meta=loose[:0])
-    if is_dask_frame(numbers):
-        return numbers.map_partitions(label, meta=(numbers.name, loose.dtype))
-    numbers = np.asarray(numbers)
-    return label(numbers) if np.isnan(numbers).any() else classes[numbers.astype(int)]
+    if isinstance(codes, xr.DataArray):
+        return xr.apply_ufunc(label, codes, dask="parallelized", output_dtypes=[loose.dtype])
+    if isinstance(codes, da.Array):
+        return codes.map_blocks(label, meta=loose[:0])
+    if is_dask_frame(codes):
+        return codes.map_partitions(label, meta=(codes.name, loose.dtype))
+    codes = np.asarray(codes)
+    return label(codes) if np.isnan(codes).any() else classes[codes.astype(int)]
 
 
-def _labels(numbers: Any, classes: Vector) -> Any:
-    codes = np.nan_to_num(np.asarray(numbers), nan=-1).astype(int)
-    labels = np.append(classes, np.nan)[codes]
-    if isinstance(numbers, pd.Series):
-        return pd.Series(labels, numbers.index, classes.dtype, numbers.name)
+def _labels(codes: Any, classes: Vector) -> Any:
+    labels = np.append(classes, np.nan)[np.nan_to_num(np.asarray(codes), nan=-1).astype(int)]
+    if isinstance(codes, pd.Series):
+        return pd.Series(labels, codes.index, classes.dtype, codes.name)
     return labels

@@ -45,6 +45,7 @@ def test_every_kind_of_input_gives_the_same(no_compute):
             found, guess = model.predict_proba(features), model.predict(features)
         np.testing.assert_allclose(np.asarray(found), reference.predict_proba(X), atol=1e-8)
         assert list(np.asarray(guess)) == list(reference.predict(X))
+        assert model.score(features, labels) == np.mean(reference.predict(X[5:]) == y[5:])
 
 
 def test_scikit_learns_checks_pass():
