@@ -126,7 +126,11 @@ class DKRRClassifier(ClassifierMixin, BaseEstimator):
 
 def load(path: PathLike, kernel: Callable[..., Any] | None = None) -> Any:
     """Open a saved model, after checking all of it. A callable ``kernel`` must be passed again."""
-    model = estimator.load(path, kernel)
+    return as_fitted(estimator.load(path, kernel))
+
+
+def as_fitted(model: DKRR) -> DKRR | DKRRClassifier:
+    """The classifier whose regressor this is, or else the model itself."""
     if "classes" not in model.report_:
         return model
     return DKRRClassifier(**model.get_params(deep=False))._adopt(model)
