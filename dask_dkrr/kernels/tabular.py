@@ -12,8 +12,9 @@ from ..core.arrays import Indices, Matrix, Vector
 from ..core.record import record
 from ..linalg.simd import loops, tabular
 from ..linalg.simd.tabular import ADDITIVE, LINEAR, LOG_2, RANKS, STEPS, VALUES
-from .base import Axes, Kernel
+from .base import Axes, Form, Kernel
 from .named import Named
+from .radial import RadialKernel
 
 KNOTS = 128  # of a feature's ranks, between which they are interpolated
 KNEE = 3  # mean deviations, beyond which a tail is on a log scale; normal values hardly bend
@@ -115,6 +116,13 @@ class Blend:
         return np.vstack([found[:, :d], linear]) * self._settings[0], found[:2, d] * self.amplitudes
 
 
+def smooth_widths(ranks: Ranks, weights: Matrix) -> Vector:
+    """Roughly, those of the smooth term in each coordinate's own units."""
+    number = np.isfinite(ranks.spreads)
+    rates = np.sqrt(weights[VALUES] + weights[RANKS] / np.where(number, 12, 1))
+    return np.repeat(np.where(number, ranks.spreads, 1) / rates, np.diff(ranks.bounds))
+
+
 @record("tabular_kernel")
 @dataclass(frozen=True, eq=False, repr=False)
 class Tabular(Named):
@@ -140,6 +148,11 @@ class Tabular(Named):
     @cached_property
     def blend(self) -> Blend:
         return Blend(self.weights, self.amplitudes)
+
+    @cached_property
+    def form(self) -> Form:
+        """That of a radial kernel like the first term, by which reports describe it."""
+        return RadialKernel(self.name, smooth_widths(self.ranks, self.weights)).form
 
     def evaluate(self, A: Matrix, B: Matrix) -> Matrix:
         return self.blend.matrix(self.ranks(A), self.ranks(B))

@@ -12,7 +12,7 @@ from ...features.effects import EffectFeature
 from ...features.encodings import CategoryFeature, GapFeature, SphereFeature
 from ...features.schema import Features
 from ...kernels.base import Kernel
-from ...kernels.tabular import Blend, Ranks, Tabular
+from ...kernels.tabular import Blend, Ranks, Tabular, smooth_widths
 from ...kernels.warps import Asinh
 from ...linalg.simd.tabular import ADDITIVE, LINEAR, RANKS, STEPS, VALUES
 from ...methods.interface import Design, Method
@@ -109,9 +109,7 @@ def _normalised(
     weights[[VALUES, LINEAR]] *= np.isfinite(ranks.spreads)
     total = blend.amplitudes.sum() + weights[[ADDITIVE, LINEAR]].sum()
     weights[[ADDITIVE, LINEAR]] /= total
-    number = np.isfinite(ranks.spreads)
-    rates = np.sqrt(weights[VALUES] + weights[RANKS] / np.where(number, 12, 1))
-    widths = np.repeat(np.where(number, ranks.spreads, 1) / rates, np.diff(ranks.bounds))
+    widths = smooth_widths(ranks, weights)
     return Tabular(ranks, weights, blend.amplitudes / total, features.sigma(widths)), noise / total
 
 
