@@ -83,7 +83,7 @@ def choose(
     with ThreadPoolExecutor(local_threads()) as pool:
         posed = partial(pose, request, methods, features, pool)
         tabular = is_table(problem := posed(job), features)
-        if tabular and has_no_rival(problem):
+        if tabular and has_no_rival(problem, features):
             apart = holdout.whole_groups(problem, None, groups) if groups else None
             split = holdout.split(problem, None, problem.start.kernel.widths, False, apart)
             if rival := table_rival(problem, features, split):

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...core.arrays import Block, Matrix, Vector
 from ...features.effects import EffectFeature
-from ...features.encodings import CategoryFeature, GapFeature, SphereFeature
+from ...features.encodings import CategoryFeature, DateFeature, GapFeature, SphereFeature
 from ...features.schema import Features
 from ...kernels.base import Kernel
 from ...kernels.tabular import Blend, Ranks, Tabular, smooth_widths
@@ -59,9 +59,10 @@ def is_table(problem: Problem, features: Features) -> bool:
     )
 
 
-def has_no_rival(problem: Problem) -> bool:
-    """Whether the plain model is not worth its search. On many rows, it may win by local fits."""
-    return len(problem.owners) > c.MOST_PLAIN_COORDINATES and problem.size <= c.MOST_POOLED_ROWS
+def has_no_rival(problem: Problem, features: Features) -> bool:
+    """Whether the plain model is not worth its search. It may win by cycles, or by local fits."""
+    wide = len(problem.owners) > c.MOST_PLAIN_COORDINATES
+    return wide and problem.size <= c.MOST_POOLED_ROWS and not features.of_kind(DateFeature)
 
 
 def table_rival(
