@@ -1,5 +1,6 @@
 """Categories with many levels, bands, and sparse matrices."""
 
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -33,6 +34,15 @@ def test_levels_get_their_effects_however_the_rows_are_read(tmp_path):
     frame = dd.from_pandas(X.assign(y=y), 5)
     DKRR(**GIVEN).fit(frame[list(X)], frame.y).save(tmp_path / "model")
     np.testing.assert_allclose(load(tmp_path / "model").predict(X), model.predict(X), atol=1e-5)
+
+
+def test_a_cluster_finds_the_same_effects_and_gaps(client):
+    X, y, _ = shops(1000, 150)
+    X["t"] = X.t.mask(X.index % 9 == 0)
+    frame, model = dd.from_pandas(X.assign(y=y), 3), DKRR(**GIVEN, gaps="fill")
+    found = model.fit(frame[list(X)], frame.y).predict(frame).compute()
+    with dask.config.set(scheduler="synchronous"):
+        np.testing.assert_allclose(found, model.fit(X, y).predict(X), atol=1e-5)
 
 
 def test_a_rows_own_target_never_reaches_its_encoding():
