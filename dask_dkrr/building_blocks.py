@@ -21,9 +21,10 @@ from .methods.average.method import AVERAGE
 from .passes.rows import Rows
 from .passes.survey import Survey, survey
 from .planning import measure
-from .predictor import Component, Predictor
+from .predictor import Predictor
 from .request import Request
 from .solvers.basis import Basis
+from .stages.component import Component
 from .storage.folders import PathLike
 from .storage.parts import loaded
 

@@ -2,9 +2,12 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from numbers import Integral
 from typing import Any, Self
 
+import dask.array as da
 import numpy as np
+import zarr
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
@@ -18,8 +21,10 @@ from .inputs.opening import open_labels
 from .inputs.problem import open_problem
 from .kernels import Kernel
 from .observations import Loss
+from .observations.corrections import NO_ERROR
 from .reporting import Fitted
 from .request import STRUCTURE, Request
+from .solvers.draws import Draws
 from .stages.maps import FixedMap
 from .storage.folders import PathLike
 from .storage.saved.kernel_marks import KernelMark
@@ -52,7 +57,12 @@ class DKRR(RegressorMixin, BaseEstimator):
             once that exceeds 2.
         lam: The weight of the penalty.
         p: The exponent of the penalty.
-        loss: ``"squared"``, or a ``dask_dkrr.observations.Loss`` of your own.
+        loss: ``"squared"``; ``"robust"``, which sets bad rows aside; or a
+            ``dask_dkrr.observations.Loss`` of your own.
+        target_transform: ``"log"`` fits the logarithm of a positive target, and ``None`` the target
+            itself. Predictions are means in the target's units either way.
+        error_bars: ``"local"`` ones follow the size of the misses from place to place;
+            ``"uniform"`` ones take the signal and the noise to be the same everywhere.
         partitions: The number of random partitions, or ``"chunks"`` for the input's own chunks.
         n_basis: The number of shared landmarks.
         fit_intercept: Whether to subtract the target's mean first.
@@ -99,6 +109,8 @@ class DKRR(RegressorMixin, BaseEstimator):
         lam: float | str = "auto",
         p: float = 2.0,
         loss: str | Loss = "auto",
+        target_transform: str | None = "auto",
+        error_bars: str = "auto",
         partitions: int | str = "auto",
         n_basis: int | str = "auto",
         fit_intercept: bool = True,
@@ -122,6 +134,8 @@ class DKRR(RegressorMixin, BaseEstimator):
         self.lam = lam
         self.p = p
         self.loss = loss
+        self.target_transform = target_transform
+        self.error_bars = error_bars
         self.partitions = partitions
         self.n_basis = n_basis
         self.fit_intercept = fit_intercept
@@ -140,7 +154,13 @@ class DKRR(RegressorMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, unlabeled: Any = None, groups: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        unlabeled: Any = None,
+        groups: Any = None,
+        errors: Any = None,
     ) -> Self:
         """Fit, on the current Dask scheduler. Rows with NaN are left out, for each target apart.
 
@@ -150,35 +170,98 @@ class DKRR(RegressorMixin, BaseEstimator):
             sample_weight: A weight for each row; only their ratios matter.
             unlabeled: More rows of features, without targets, for the semi-supervised estimator.
             groups: A label for each row, such as its track or station. Tuning holds out whole
-                groups, and so minimises the error on new ones.
+                groups, and so minimises the error on new ones. A group that disagrees with those
+                around it is set aside.
+            errors: Each row's known standard error, in the target's units, in place of weights.
+                Any further noise is estimated.
         """
         with running_on(self.device):
-            request, table, features, extra = self._problem(X, y, sample_weight, unlabeled, True)
+            request, table, features, extra = self._problem(
+                X, y, sample_weight, unlabeled, errors, True
+            )
             labels = None if groups is None else open_labels(X, y, groups)
             fitted = fitting.fit(request, table, Targets.of(table, y), features, extra, labels)
         return self._adopt(fitted, request.design.seed)
 
     def plan(
-        self, X: Any, y: Any, sample_weight: Any = None, unlabeled: Any = None, groups: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        unlabeled: Any = None,
+        groups: Any = None,
+        errors: Any = None,
     ) -> planning.Plan:
         """What :meth:`fit` would take with each eligible method, from metadata alone."""
         with safe_after_fork():
-            return planning.plan(*self._problem(X, y, sample_weight, unlabeled, read=False))
+            return planning.plan(*self._problem(X, y, sample_weight, unlabeled, errors, read=False))
 
     def predict(
-        self, X: Any, return_std: bool = False, where: Any = None, max_distance: Any = None
+        self,
+        X: Any,
+        return_std: bool = False,
+        where: Any = None,
+        max_distance: Any = None,
+        noise: bool = True,
     ) -> Any:
         """Predict, as the same kind of array as ``X``; lazily if it is lazy or a grid.
 
         Args:
             X: Features, matched by name if they have names.
-            return_std: Whether to return a pair, with the standard deviation of a new observation.
+            return_std: Whether to return a pair, with the standard deviation of a new observation
+                of average weight.
             where: A mask. Rows outside it, like rows with a NaN feature, predict NaN at no cost.
             max_distance: Rows farther than this from the data predict NaN too. It is in km on
                 the sphere, and otherwise in the numeric features' own units.
+            noise: If false, the standard deviation is that of the surface itself.
         """
         with running_on(self.device):
-            return self._result.predictor.predict(X, return_std, where, max_distance, self.workdir)
+            return self._result.predictor.predict(
+                X, return_std, where, max_distance, self.workdir, noise
+            )
+
+    def predict_quantiles(self, X: Any, q: Any, where: Any = None, max_distance: Any = None) -> Any:
+        """Quantiles of a new observation, along a last axis ``quantile``.
+
+        They follow the skew and the tails of the fit's misses. The other arguments are those of
+        :meth:`predict`.
+        """
+        with running_on(self.device):
+            return self._result.predictor.quantiles(X, q, where, max_distance)
+
+    def sample(
+        self, X: Any, n: int, random_state: int = 0, where: Any = None, max_distance: Any = None
+    ) -> Any:
+        """``n`` joint draws of the surface, along a last axis ``sample``.
+
+        A draw is one function: it has the same value at a place in any call with the same seed.
+        """
+        if not (
+            isinstance(n, Integral) and isinstance(random_state, Integral) and n > 0 <= random_state
+        ):
+            raise ValueError(
+                "Give a positive integer for n, and an integer from 0 up for random_state."
+            )
+        with running_on(self.device):
+            return self._result.predictor.sample(
+                X, Draws(int(n), int(random_state)), where, max_distance
+            )
+
+    def integrate(self, X: Any, weights: Any, where: Any = None) -> tuple[Any, Any]:
+        """``Σ weights · f(X)`` and its standard deviation, streamed.
+
+        Rows outside ``where``, or with NaN in a position or a weight, are left out.
+        """
+        with running_on(self.device):
+            return self._result.predictor.integrate(X, weights, where)
+
+    def outliers(self, X: Any, y: Any, where: Any = None) -> Any:
+        """Booleans like ``y``: whether each value is implausible. Lazy if ``X`` and ``y`` are.
+
+        A row of the fit is judged with itself left out.
+        """
+        with running_on(self.device):
+            return self._result.predictor.outliers(X, y, where)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The coefficient of determination R², streamed, and averaged over the targets."""
@@ -229,9 +312,11 @@ class DKRR(RegressorMixin, BaseEstimator):
         return given | off | found | {"gaps": gaps, "random_state": seed}
 
     def _problem(
-        self, X: Any, y: Any, sample_weight: Any, unlabeled: Any, read: bool
+        self, X: Any, y: Any, sample_weight: Any, unlabeled: Any, errors: Any, read: bool
     ) -> tuple[Request, Table, Features, Table | None]:
-        request = Request.parse(self._settings(), unlabeled is not None)
+        request = Request.parse(self._settings(), unlabeled is not None, errors is not None)
+        if errors is not None:
+            sample_weight = _as_weights(errors, sample_weight)
         memory = request.design.memory if read and request.workdir is None else 0
         geometry = self.sphere, self.period, callable(self.kernel)
         fills = self.gaps == "fill" or (self.gaps == "auto" and request.is_free)
@@ -270,6 +355,17 @@ class DKRR(RegressorMixin, BaseEstimator):
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         tags.target_tags.multi_output = True
         return tags
+
+
+def _as_weights(errors: Any, sample_weight: Any) -> Any:
+    """Errors travel as weights do, until the fit turns them into those."""
+    if sample_weight is not None:
+        raise ValueError(
+            "errors conflicts with sample_weight: each sets the rows' weights. Give one."
+        )
+    if isinstance(errors, zarr.Array):
+        errors = da.from_zarr(errors)
+    return (errors if hasattr(errors, "shape") else np.asarray(errors)).astype(float) + NO_ERROR
 
 
 def load(path: PathLike, kernel: Callable[..., Any] | None = None) -> DKRR:

@@ -2,34 +2,36 @@
 
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import cast
 
 import numpy as np
 
 from . import planning, reporting
-from .core.arrays import Block, Vector
+from .core.arrays import Block
 from .execution import blas
 from .execution.resources import Resources
 from .features.schema import Features, Targets
 from .kernels.named import CallableKernel
 from .methods import METHODS
 from .methods.interface import Job, Source
+from .observations import Loss
+from .observations.corrections import LEAST_ERROR, NO_ERROR, from_errors
 from .passes.crowds import covered
 from .passes.labels import digest, label_rows
 from .passes.rows import Rows
 from .passes.scans import Scan
 from .passes.survey import Survey, survey
-from .predictor import Component, Predictor
+from .predictor import Predictor
 from .reporting import Fitted, Outcome
 from .request import Request
-from .solving import solve
+from .solving.cleaning import cleaned
+from .solving.final import component, solve
 from .storage.workspace import Workspace
 from .tables.placeholders import refuse_placeholders
 from .tables.table import Table
-from .tuning.choice import choose, like_targets, sample_rows
+from .tuning.choice import Choice, choose, like_targets, sample_rows
 from .tuning.validate.trials import HeldOut
 
 FEWEST_CHECKPOINTS = 16  # in a pass, so that a failure loses little of it
@@ -41,7 +43,6 @@ class _Group:
     """Targets that share their rows, and so their fit."""
 
     targets: tuple[int, ...]
-    intercept: Vector
     job: Job
     request: Request
     passes: int = 0  # taken to survey it
@@ -79,6 +80,7 @@ def fit(
         scans, resources = _scan(request, tables, features, targets, labelled, workspace, resources)
         data, *extra = (Source(scan.rows, scan.survey) for scan in scans)
         whole = Job(data, sizes, design, workspace, resources, *extra)
+        whole = _weighed_by_errors(whole) if request.has_errors else whole
         groups = [
             each
             for group in _groups(whole, sample_size, request)
@@ -88,40 +90,47 @@ def fit(
         groups.sort(key=lambda group: -group.telling_rows)
         outcomes = []
         for group in groups:
-            methods, job = list(feasible[id(group.request)]), group.job
-            choice = workspace.once(choose, group.request, methods, features, job, labelled)
-            solved = solve(job, group.request, choice, features)
-            outcomes.append(
-                Outcome(group.targets, group.request, choice, solved, job.data.survey.sample)
+            methods = list(feasible[id(group.request)])
+            tune = partial(workspace.once, choose, group.request, methods, features)
+            found = cleaned(
+                group.job, group.request, partial(_tuned, tune, labelled), features, labelled
             )
+            solved = solve(found)
+            made = component(found, solved, group.targets)
+            outcomes.append(Outcome(group.request, found, solved, made, group.passes))
         report, kernel, sigma = reporting.report(
-            features, targets, table.size, data.survey, outcomes
+            features, targets, table, labels, data.survey, outcomes
         )
 
     for warning in {str(w): w for each in outcomes for w in each.solved.fit.warnings}.values():
         warnings.warn(warning, stacklevel=3)
-    components, held_out, noise = [], [], np.empty(len(targets.names))
-    for group, (_, _, choice, solved, _) in zip(groups, outcomes, strict=True):
-        components.append(Component(group.targets, group.intercept, solved.fit.model, solved.noise))
-        noise[list(group.targets)] = np.sqrt(solved.noise.mean_square)
-        report["passes"] += group.passes
-        if choice.calibration.held_out:
-            held_out.append(
-                choice.calibration.held_out.placed(group.targets, group.intercept, len(noise))
-            )
-    first = outcomes[0].completed
+    components, noise = tuple(each.component for each in outcomes), np.empty(len(targets.names))
+    for each in outcomes:
+        noise[list(each.targets)] = each.noise
+    held_out = [each.held_out(len(noise)) for each in outcomes]
+    first = outcomes[0].cleaned.setting
     return Fitted(
-        Predictor.of(features, targets, tuple(components), request.clip, data.survey),
-        first.methods[0],
+        Predictor.of(features, targets, components, request.clip, data.survey),
+        first.request.methods[0],
         kernel,
         sigma,
-        cast(float, first.lam),
+        first.lam,
         float(noise[0]) if targets.single else noise,
         data.survey.size,
         report | {"seconds": time.perf_counter() - started},
-        HeldOut.joined(held_out),
+        HeldOut.joined(list(filter(None, held_out))),
         reporting.found_settings(outcomes, targets),
     )
+
+
+def _tuned(tune: Callable[[Job, Rows | None], Choice], labels: Rows | None, job: Job) -> Choice:
+    return tune(job, labels)
+
+
+def _weighed_by_errors(job: Job) -> Job:
+    _, y, errors, _ = job.data.survey.sample
+    usual = np.median(errors[errors > NO_ERROR]) if errors.max() > NO_ERROR else np.nanstd(y) or 1
+    return job.resurveyed(partial(from_errors, least=LEAST_ERROR * float(usual)))
 
 
 def _scan(
@@ -158,7 +167,7 @@ def _scan(
 
 
 def _groups(job: Job, sample_size: int, request: Request) -> list[_Group]:
-    sets, groups, fit_intercept = job.data.survey.target_groups(), [], request.fit_intercept
+    sets, groups = job.data.survey.target_groups(), []
     for targets in sets:
         source, workspace = job.data, job.workspace
         if len(sets) > 1:
@@ -167,11 +176,9 @@ def _groups(job: Job, sample_size: int, request: Request) -> list[_Group]:
             source = Source(rows, workspace.reduce("Surveying", work, job.resources))
         found = covered(source.rows, source.survey, job.design.seed, workspace, job.resources)
         passes = (len(sets) > 1) + found.extra_passes - source.survey.extra_passes
-        source = Source(source.rows, found)
-        intercept = found.moments.mean if fit_intercept else np.zeros(len(targets))
-        source = _centred(source) if fit_intercept else source
-        own = replace(job, data=source)
-        groups.append(_Group(targets, intercept, own, request, passes))
+        groups.append(
+            _Group(targets, replace(job, data=Source(source.rows, found)), request, passes)
+        )
     return groups
 
 
@@ -186,7 +193,13 @@ def _alike(
     group: _Group, methods: list[str], features: Features, requests: Sequence[Request]
 ) -> list[_Group]:
     """The group, cut into those targets that can also share the settings that tuning finds."""
-    sets = group.job.workspace.once(like_targets, group.request, methods, features, group.job)
+    sets = group.job.workspace.once(
+        like_targets,
+        _with_own_loss(group.request),
+        methods,
+        features,
+        group.job.centred(group.request.fit_intercept)[0],
+    )
     return _divided(group, sets, requests)
 
 
@@ -202,9 +215,7 @@ def _divided(
         source = Source(rows, job.data.survey.for_targets(some))
         own = replace(job, data=source)
         targets, passes = tuple(group.targets[t] for t in some), group.passes * (not groups)
-        groups.append(
-            _Group(targets, group.intercept[list(some)], own, requests[targets[0]], passes)
-        )
+        groups.append(_Group(targets, own, requests[targets[0]], passes))
     return groups
 
 
@@ -218,10 +229,5 @@ def _check_targets(found: Survey, targets: Targets) -> None:
             )
 
 
-def _centred(source: Source) -> Source:
-    found = source.survey
-    centre = partial(Block.minus, intercept=found.moments.mean)
-    moments = found.moments._replace(mean=np.zeros_like(found.moments.mean))
-    span = found.target_range - found.moments.mean
-    found = replace(found.changed(centre), moments=moments, target_range=span)
-    return Source(source.rows.then(centre), found)
+def _with_own_loss(request: Request) -> Request:
+    return request if isinstance(request.loss, Loss) else replace(request, loss=None)

@@ -4,16 +4,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from .core.arrays import Block
+import numpy as np
+
+from .core.arrays import Block, Vector
 from .core.record import record
 from .diagnostics import terms
 from .features.schema import Features, Targets
 from .kernels.named import named
+from .passes.labels import label_at
 from .passes.survey import Survey
 from .predictor import Predictor
 from .request import Request
-from .solving import Solved
+from .solving.cleaning import Cleaned
+from .solving.final import Solved
+from .stages.component import Component
 from .tables.roles import listed
+from .tables.table import Table
 from .tuning.choice import Choice
 from .tuning.validate.trials import HeldOut
 
@@ -41,23 +47,86 @@ class Fitted:
 class Outcome(NamedTuple):
     """What became of some targets that share their fit."""
 
-    targets: tuple[int, ...]
     request: Request
-    choice: Choice
+    cleaned: Cleaned
     solved: Solved
-    sample: Block
+    component: Component
+    earlier_passes: int
+
+    @property
+    def targets(self) -> tuple[int, ...]:
+        return self.component.targets
+
+    @property
+    def choice(self) -> Choice:
+        return self.cleaned.setting.choice
 
     @property
     def completed(self) -> Request:
-        return self.request.completed(self.choice.settings)
+        return self.cleaned.setting.request
+
+    @property
+    def passes(self) -> int:
+        return self.earlier_passes + self.cleaned.passes + self.solved.fit.passes
+
+    @property
+    def unit(self) -> Vector | float:
+        """A small miss of a logarithm is about this many times smaller than the target's own."""
+        y = self.cleaned.job.data.survey.sample.y + self.component.intercept
+        return np.sqrt(np.mean(np.exp(2 * y), axis=0)) if self.cleaned.in_logs else 1.0
+
+    @property
+    def noise(self) -> Vector:
+        return np.sqrt(self.solved.noise.mean_square) * self.unit
+
+    @property
+    def found(self) -> dict[str, Any]:
+        """The settings that were left to the fit."""
+        request, found = self.request, dict(self.choice.settings)
+        if request.is_free and request.loss is None:
+            found["loss"] = "robust" if self.bad.size or self.cleaned.bad_groups else "squared"
+        if request.is_free:
+            found["error_bars"] = self.completed.error_bars
+        return found | ({"target_transform": "log"} if self.cleaned.in_logs else {})
+
+    @property
+    def bad(self) -> Block:
+        inspected, sample = self.cleaned.inspected, self.cleaned.job.data.survey.sample
+        return inspected.findings.bad if inspected else sample.take(slice(0))
+
+    def set_aside(self, rows: Vector, mean: Vector) -> list[dict[str, Any]]:
+        """For each target, given its number of rows and their mean."""
+        kept = self.cleaned.job.data.survey
+        if self.cleaned.in_logs:
+            shifts = -self.bad.y.sum(axis=0) / rows * mean
+        else:
+            shifts = kept.moments.mean + self.component.intercept - mean
+        return [
+            {
+                "rows": int(count - kept.size),
+                "shift_of_mean": float(shift) if count > kept.size else 0.0,
+            }
+            for count, shift in zip(rows, shifts, strict=True)
+        ]
+
+    def held_out(self, count: int) -> HeldOut | None:
+        held = self.choice.calibration.held_out
+        held = held and held.placed(self.targets, self.component.intercept, count)
+        if not (held and self.cleaned.in_logs):
+            return held
+        guess = np.exp(held.predicted)
+        return HeldOut(np.exp(held.observed), guess, guess * held.deviation)
 
     def terms(self, features: Features) -> list[dict[str, Any]]:
-        given, (fit, _, kernel, trend, fixed) = self.completed, self.solved
+        setting, given, fixed = self.cleaned.setting, self.completed, self.cleaned.setting.mapped[0]
         stated: Any = (
             named(given.kernel, given.sigma) if isinstance(given.kernel, str) else given.kernel
         )
         mapped = (given.fixed_map, fixed) if given.fixed_map and fixed else None
-        return terms.terms_of(features, stated, kernel, fit.level, self.sample, trend, mapped)
+        sample, level = self.cleaned.job.data.survey.sample, self.solved.noise.level
+        return terms.terms_of(
+            features, stated, setting.kernel, level, sample, self.solved.trend, mapped
+        )
 
     def leading(self, described: list[dict[str, Any]]) -> tuple[Any, Any]:
         """The kernel and sigma as they were given, or else those of the largest term."""
@@ -72,15 +141,18 @@ class Outcome(NamedTuple):
 
 def found_settings(outcomes: Sequence[Outcome], targets: Targets) -> dict[str, Any]:
     if len(outcomes) == 1:
-        return outcomes[0].choice.settings
-    each = {
-        targets.names[t]: outcome.choice.settings for outcome in outcomes for t in outcome.targets
-    }
+        return outcomes[0].found
+    each = {targets.names[t]: outcome.found for outcome in outcomes for t in outcome.targets}
     return {"per_target": {name: each[name] for name in targets.names}}
 
 
 def report(
-    features: Features, targets: Targets, rows: int, found: Survey, outcomes: Sequence[Outcome]
+    features: Features,
+    targets: Targets,
+    table: Table,
+    labels: Table | None,
+    found: Survey,
+    outcomes: Sequence[Outcome],
 ) -> tuple[dict[str, Any], Any, Any]:
     """The report, and the kernel and sigma of the first outcome."""
     used = dict(zip(targets.names, found.moments.size.astype(int).tolist(), strict=True))
@@ -102,14 +174,36 @@ def report(
         "model": lines + [PLAIN] * (not outcomes[0].request.is_free),
         "terms": described[0],
         "rows_used": used,
-        "rows_dropped": {name: rows - count for name, count in used.items()},
-        "passes": 1 + sum(each.solved.fit.passes + each.choice.passes for each in outcomes),
+        "rows_dropped": {name: table.size - count for name, count in used.items()},
+        **_set_aside(targets, labels, found, outcomes),
+        "passes": 1 + sum(each.passes for each in outcomes),
         "jitter": max(fit.jitter for fit in fits),
         **fits[0].details,
         "warnings": list(dict.fromkeys(str(w) for fit in fits for w in fit.warnings)),
         **outcomes[0].choice.notes,
         **_by_target(features, targets, outcomes, described),
     }, *outcomes[0].leading(described[0])
+
+
+def _set_aside(
+    targets: Targets, labels: Table | None, found: Survey, outcomes: Sequence[Outcome]
+) -> dict[str, Any]:
+    facts: dict[int, Any] = {}
+    positions = []
+    for each in outcomes:
+        own = list(each.targets)
+        if each.request.is_robust:
+            counted = each.set_aside(found.moments.size[own], found.moments.mean[own])
+            facts |= dict(zip(own, counted, strict=True))
+        if rows := each.cleaned.bad_groups:
+            positions += rows.position[np.unique(rows.X, return_index=True)[1]].tolist()
+    groups = dict.fromkeys(label_at(labels, each) for each in sorted(positions)) if labels else ()
+    logged = sorted(t for each in outcomes if each.cleaned.in_logs for t in each.targets)
+    return {
+        "set_aside": {targets.names[t]: facts[t] for t in sorted(facts)},
+        "bad_groups": list(groups),
+        "in_logs": [targets.names[t] for t in logged],
+    }
 
 
 def _by_target(
@@ -126,7 +220,7 @@ def _by_target(
         number, column = places[t]
         outcome, trend = outcomes[number], outcomes[number].solved.trend
         for kind, rms in outcome.choice.calibration.errors.items():
-            errors.setdefault(kind, {})[name] = float(rms[column])
+            errors.setdefault(kind, {})[name] = float((rms * outcome.unit)[column])
         for feature, (slope, error) in (terms.slopes_of(trend, features) if trend else {}).items():
             facts = {"slope": float(slope[column]), "standard_error": float(error[column])}
             trends.setdefault(feature, {}).update(facts if targets.single else {name: facts})

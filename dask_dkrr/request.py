@@ -34,8 +34,19 @@ SPECIAL = (
     "a composite kernel",
     "refine",
 )
-STRUCTURE = ("trend", "period", "fixed_map", "refine")
-PER_TARGET = ("method", "kernel", "sigma", "lam", "trend", "fixed_map", "refine")
+STRUCTURE = ("trend", "period", "fixed_map", "refine", "target_transform")
+PER_TARGET = (
+    "method",
+    "kernel",
+    "sigma",
+    "lam",
+    "trend",
+    "fixed_map",
+    "refine",
+    "loss",
+    "target_transform",
+    "error_bars",
+)
 
 
 @dataclass(frozen=True)
@@ -51,11 +62,14 @@ class Request:
     clip: tuple[float, float] | None
     validation: str | None
     workdir: PathLike | None
-    loss: Loss | None = None  # None is the square
+    loss: Loss | str | None = None
     trend: tuple[Any, ...] | None = None
     fixed_map: FixedMap | None = None
     open: frozenset[str] = frozenset()  # those of ``STRUCTURE`` that were left at "auto"
     is_papers: bool = False  # whether p, partitions or unlabeled rows ask for their estimator
+    target_transform: str | None = None
+    error_bars: str | None = None
+    has_errors: bool = False  # whether the rows' weights are the inverses of known variances
     per_target: dict[str, "Request"] = field(default_factory=dict)
 
     @property
@@ -64,6 +78,20 @@ class Request:
         return (
             self.kernel is None and self.sigma is None and self.lam is None and not self.is_papers
         )
+
+    @property
+    def is_robust(self) -> bool:
+        return self.loss == "robust" or (self.loss is None and self.is_free)
+
+    @property
+    def has_local_error_bars(self) -> bool:
+        return self.error_bars == "local" or (self.error_bars is None and self.is_free)
+
+    @property
+    def inspects(self) -> bool:
+        """Whether the fit must predict its rows without themselves."""
+        needs = self.has_errors or self.target_transform == "log"
+        return self.is_robust or self.has_local_error_bars or (needs and self.design.p == 2)
 
     def finds(self, setting: str) -> bool:
         return self.is_free and setting in self.open
@@ -80,6 +108,7 @@ class Request:
         design = replace(self.design, refine=tuple(found.pop("refine", self.design.refine) or ()))
         sizes = {name: found.pop(name) for name in ("n_basis", "partitions") if name in found}
         design = replace(design, **sizes)
+        found["error_bars"] = "local" if self.has_local_error_bars else "uniform"
         return replace(self, methods=(found.pop("method"),), design=design, **found)
 
     @property
@@ -108,7 +137,9 @@ class Request:
         return RadialKernel(self.kernel, widths).warped(*warps) if self.kernel else None
 
     @classmethod
-    def parse(cls, params: Mapping[str, Any], unlabeled: bool = False) -> "Request":
+    def parse(
+        cls, params: Mapping[str, Any], unlabeled: bool = False, errors: bool = False
+    ) -> "Request":
         given = {name: None if _is_auto(value) else value for name, value in params.items()}
 
         def checked(name: str, valid: Callable[[Any], object], wanted: str) -> Any:
@@ -134,7 +165,7 @@ class Request:
             )
         optional("gaps", lambda value: str(value) in ("fill", "drop"), "'fill', 'drop'")
         checked("device", lambda name: name in DEVICES, _listed(DEVICES))
-        loss = optional("loss", _is_loss, "'squared', a dask_dkrr.observations.Loss")
+        loss = optional("loss", _is_loss, "'squared', 'robust', a dask_dkrr.observations.Loss")
         partitions = optional("partitions", _is_partitions, "a positive integer, 'chunks'")
         n_basis = optional("n_basis", _is_count, "a positive integer")
         memory = optional("memory", _is_memory, "a size such as '2GB'")
@@ -154,6 +185,15 @@ class Request:
             seed=_seed(checked("random_state", _is_seed, "an integer from 0 up, or a RandomState")),
         )
         own = callable(kernel) or (isinstance(kernel, Kernel) and not kernel.fused)
+        transform = optional("target_transform", lambda v: str(v) in ("log", "None"), "'log', None")
+        error_bars = optional(
+            "error_bars", lambda v: str(v) in ("local", "uniform"), "'local', 'uniform'"
+        )
+        if (loss == "robust" or error_bars == "local") and (own or design.p != 2):
+            raise ValueError(
+                "loss='robust' and error_bars='local' predict each row from its neighbours, which "
+                "takes p=2 and a named kernel, or a sum of those. Leave them at 'auto'."
+            )
         composite = isinstance(kernel, Kernel) and not _is_one_term(kernel)
         used = design.p != 2, unlabeled, partitions, n_basis, own, composite, design.refine
         method = optional("method", lambda name: name in list(METHODS), _listed(METHODS))
@@ -164,7 +204,8 @@ class Request:
             {**params, "per_target": None, "random_state": design.seed},
         )
         distinct = {
-            fingerprint(own): cls.parse(common | own, unlabeled) for own in per_target.values()
+            fingerprint(own): cls.parse(common | own, unlabeled, errors)
+            for own in per_target.values()
         }
         return cls(
             _eligible(method, list(itertools.compress(SPECIAL, used))),
@@ -176,11 +217,14 @@ class Request:
             _bounds(checked("clip", _is_clip, "a positive number M, or (low, high)")),
             _validation(optional("validation", _validation, "'random', 'blocks', 'both'")),
             checked("workdir", _is_folder, "a folder or URL") and params["workdir"],
-            loss if isinstance(loss, Loss) else None,
+            loss,
             _as_tuple(trend) or None,
             fixed_map,
             frozenset(name for name in STRUCTURE if _is_auto(params[name])),
             bool(design.p != 2 or partitions or unlabeled),
+            transform,
+            error_bars,
+            errors,
             {str(name): distinct[fingerprint(own)] for name, own in per_target.items()},
         )
 
@@ -242,7 +286,7 @@ def _is_per_target(value: Any) -> bool:
 
 
 def _is_loss(value: Any) -> bool:
-    return isinstance(value, Loss) or str(value) == "squared"
+    return isinstance(value, Loss) or str(value) in ("squared", "robust")
 
 
 def _is_positive(value: Any) -> bool:

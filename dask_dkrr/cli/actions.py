@@ -11,7 +11,7 @@ from ..execution.devices import require
 from ..files import grids, transfer, writing
 from ..files.opening import open_file
 from ..files.source import Reading, Source
-from ..files.variables import Query, scoring_data, training_data
+from ..files.variables import Query, scoring_data, target_of, training_data
 from ..request import Request
 from ..storage.saved import models
 
@@ -40,6 +40,10 @@ def predict(
     out: str,
     grid: dict[str, str] | None,
     std: bool,
+    noise: bool,
+    quantiles: list[float] | None,
+    samples: int | None,
+    random_state: int,
     where: str | None,
     max_distance: Any,
     features: list[str] | None,
@@ -49,13 +53,43 @@ def predict(
     writing.check_destination(out)
     fitted = _load(model, device)
 
-    def evaluate(X: Any, mask: Any) -> Any:
-        return fitted.predict(X, std, mask, max_distance)
-
     query = Query.of(fitted, features)
+
+    def evaluate(data: Any, mask: Any) -> dict[str, Any]:
+        X = query.features(data)
+        found = fitted.predict(X, std, mask, max_distance, noise)
+        results = dict(zip(("", "_std"), found if std else [found], strict=False))
+        if quantiles:
+            results["_quantile"] = fitted.predict_quantiles(X, quantiles, mask, max_distance)
+        if samples:
+            results["_sample"] = fitted.sample(X, samples, random_state, mask, max_distance)
+        return results
+
     points = grids.regular_grid(grid or {}, fitted.report_, query.renamed)
     with _open(file, reading, levels=query.levels) if file else nullcontext(points) as source:
         names = transfer.predict(evaluate, source, query, where, out)
+    return {"out": out, "variables": names}, f"Saved {', '.join(names)} to {out}."
+
+
+def outliers(
+    model: str,
+    file: Files,
+    out: str,
+    target: list[str] | None,
+    features: list[str] | None,
+    device: str,
+    reading: Given,
+) -> Result:
+    writing.check_destination(out)
+    fitted = _load(model, device)
+    query = Query.of(fitted, features)
+    with _open(file, reading, levels=query.levels) as source:
+        targets = source.find(target or views.facts(fitted)["targets"])
+
+        def evaluate(data: Any, mask: Any) -> dict[str, Any]:
+            return {"_outlier": fitted.outliers(query.features(data), target_of(data, targets))}
+
+        names = transfer.predict(evaluate, source, query, None, out, targets)
     return {"out": out, "variables": names}, f"Saved {', '.join(names)} to {out}."
 
 

@@ -54,6 +54,23 @@ def plan(**given: Any) -> Any:
     help="Predict on a grid in place of FILE: lon=0:360:0.25,lat=-90:90:0.25, ends included.",
 )
 @click.option("--std", is_flag=True, help="Add the standard deviation of a new observation.")
+@click.option(
+    "--noise/--no-noise",
+    default=True,
+    help="Whether --std includes the noise, or is the surface's.",
+)
+@click.option(
+    "--quantiles",
+    type=options.numbers,
+    metavar="SHARES",
+    help="Add these quantiles of a new observation: 0.05,0.95.",
+)
+@click.option(
+    "--samples", type=click.IntRange(1), metavar="N", help="Add N joint draws of the surface."
+)
+@click.option(
+    "--random-state", type=click.IntRange(0), default=0, metavar="N", help="The seed of the draws."
+)
 @click.option("--where", metavar="NAME", help="Predict only where this variable is not 0 or NaN.")
 @click.option(
     "--max-distance",
@@ -90,6 +107,24 @@ def predict(**given: Any) -> Any:
 def score(**given: Any) -> Any:
     """Print the R² of MODEL on the rows of FILE."""
     return actions().score(**given)
+
+
+@main.command()
+@click.argument("model")
+@click.argument("file", nargs=-1, required=True)
+@click.option("--out", required=True, metavar="FILE", help="Where to write; it must not exist.")
+@click.option("--target", type=options.names, metavar="NAMES", help="Default: the model's.")
+@options.features
+@options.device
+@options.reading
+@reports
+@on_cluster
+def outliers(**given: Any) -> Any:
+    """Mark the values in FILE that MODEL finds implausible.
+
+    A table is written again, in order, with the marks as its last column.
+    """
+    return actions().outliers(**given)
 
 
 @main.command()

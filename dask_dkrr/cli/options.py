@@ -19,6 +19,10 @@ def names(text: str) -> list[str]:
     return found
 
 
+def numbers(text: str) -> list[float]:
+    return list(map(float, names(text)))
+
+
 def pairs(text: str) -> dict[str, str]:
     """``a=1,b=2`` as a dict."""
     items = [item.rpartition("=") for item in text.split(",")]
@@ -103,6 +107,7 @@ _selection = _together(
         ),
         "--drop": _takes(names, "NAMES", "What to leave out of the features."),
         "--weights": _takes(str, "NAME", "The variable that holds each row's weight."),
+        "--errors": _takes(str, "NAME", "The variable that holds each row's standard error."),
         "--groups": _takes(str, "NAME", "The variable that says which rows are held out together."),
     },
 )
@@ -115,7 +120,10 @@ _settings = _together(
         "--sigma": _takes(value, "WIDTHS", "In the features' units: 0.5, or 0.5,2, or a=0.5,b=2."),
         "--lam": _takes(value, "NUMBER", "The weight of the penalty."),
         "--p": _takes(value, "NUMBER", "The exponent of the penalty."),
-        "--loss": _takes(str, "NAME", "The loss of a residual: squared."),
+        "--loss": _takes(str, "NAME", "squared, or robust, which sets bad rows aside."),
+        "--target-transform": _takes(_scalar, "NAME", "log, or none."),
+        "--error-bars": _takes(str, "NAME", "local, or uniform."),
+        "--gaps": _takes(str, "NAME", "Rows with gaps in their features: fill, or drop."),
         "--partitions": _takes(value, "N", "The number of random partitions, or 'chunks'."),
         "--n-basis": _takes(value, "N", "The number of shared landmarks."),
         "--fit-intercept/--no-fit-intercept": {"help": "Subtract the mean first, as by default."},

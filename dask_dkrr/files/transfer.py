@@ -40,14 +40,25 @@ def convert(source: Source, out: str, keep: Sequence[str] | None, drop: Sequence
 
 
 def predict(
-    model: Callable[[Any, Any], Any], source: Source, query: Query, where: str | None, out: str
+    model: Callable[[Any, Any], dict[str, Any]],
+    source: Source,
+    query: Query,
+    where: str | None,
+    out: str,
+    also: Sequence[str] = (),
 ) -> list[str]:
-    """Write what ``model(X, mask)`` gives, and return the names that it has in ``out``."""
+    """Write what ``model(data, mask)`` gives by suffix, and return its names in ``out``.
+
+    The data has the features, and ``also`` these variables.
+    """
     where = source.find([where])[0] if where else None
-    needed = query.needed(source, [where] if where else [])
+    needed = query.needed(source, [*also, *filter(None, [where])])
 
     def results(data: xr.Dataset) -> xr.Dataset:
-        return _as_variables(model(query.features(data), data.get(where)))
+        return _as_variables(
+            model(data, data.get(where)),
+            source.is_table or holds_tables(out) or format_of(out) == "geotiff",
+        )
 
     if not source.is_table:
         result = results(source.dataset(needed))
@@ -70,13 +81,22 @@ def predict(
     return added
 
 
-def _as_variables(result: Any) -> xr.Dataset:
-    """Predictions, and after them any standard deviations."""
-    values, *deviations = (
-        part.to_dataset() if isinstance(part, xr.DataArray) else part
-        for part in (result if isinstance(result, tuple) else [result])
-    )
-    return values.assign({f"{name}_std": std for part in deviations for name, std in part.items()})
+def _as_variables(results: dict[str, Any], flat: bool) -> xr.Dataset:
+    """If they must be ``flat``, each quantile and each draw is a variable of its own."""
+    variables: dict[str, Any] = {}
+    for suffix, result in results.items():
+        dim = suffix.removeprefix("_")
+        for name, values in (
+            result.to_dataset() if isinstance(result, xr.DataArray) else result
+        ).items():
+            if flat and dim in values.dims:
+                variables |= {
+                    f"{name}{suffix}_{k}": values.sel({dim: k}, drop=True)
+                    for k in values[dim].values
+                }
+            else:
+                variables[f"{name}{suffix}"] = values
+    return xr.Dataset(variables)
 
 
 def _free_names(names: list[str], taken: list[str]) -> list[str]:

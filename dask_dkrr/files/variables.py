@@ -31,7 +31,7 @@ def training_data(
         raise ValueError(f"{leaked.pop()!r} is both a target and a feature. Drop it from one.")
     if features is None and not source.is_table:
         data = _declared(source, others)
-        y = _target(data, target)
+        y = target_of(data, target)
         if _is_gridded(y, source, others):
             y = y.assign_coords(_undeclared_place(y, source, others))
             X = y.drop_vars(drop, errors="ignore").coords
@@ -42,7 +42,7 @@ def training_data(
     if not features:
         raise ValueError(f"{source.path} has no feature left. Name some with --features.")
     data = _declared(source, list(dict.fromkeys([*features, *others])))
-    y = _target(data, target)
+    y = target_of(data, target)
     is_matrix = len(features) == 1 and set(data[features[0]].dims) - set(y.dims)
     X = data[features[0]] if is_matrix else {name: data[name] for name in features}
     return {"X": X, "y": y} | {key: data[name] for key, name in by_row.items()}
@@ -55,7 +55,7 @@ def _declared(source: Source, names: list[str]) -> xr.Dataset:
     return data
 
 
-def _target(data: xr.Dataset, targets: Sequence[str]) -> Any:
+def target_of(data: xr.Dataset, targets: Sequence[str]) -> Any:
     if len(targets) == 1:
         return data[targets[0]]
     return data[list(targets)].reset_coords([name for name in targets if name in data.coords])
@@ -134,4 +134,4 @@ def scoring_data(
 ) -> tuple[Any, Any, Any]:
     targets, weights = source.find(targets), source.find([weights])[0] if weights else None
     data = source.dataset(query.needed(source, [*targets, *filter(None, [weights])]))
-    return query.features(data), _target(data, targets), data.get(weights)
+    return query.features(data), target_of(data, targets), data.get(weights)

@@ -14,8 +14,9 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
+import zarr
 
-from ..core.arrays import Indices, Matrix
+from ..core.arrays import Indices, Matrix, Vector
 from ..execution import blas
 from ..execution.resources import Resources, current_client, local_threads
 from ..execution.tasks import shared, task, unique_key
@@ -56,6 +57,7 @@ class RowFunction:
     results: tuple[Targets, ...]
     entries_per_row: float
     districts: Callable[[Matrix], Indices] | None = None
+    axis: tuple[str, Vector] | None = None  # a name and labels, to give the results as one array
 
     @property
     def n_columns(self) -> int:
@@ -90,6 +92,8 @@ def apply_to(
         pick = _lazily(function, bundled(table))
     else:
         pick = _picker(_eagerly(function, table, workdir))
+    if function.axis:
+        return [_along_axis(X, grid, pick, function)]
     t = len(function.results[0].names)
     return [_like(X, grid, pick, i * t, each) for i, each in enumerate(function.results)]
 
@@ -108,6 +112,8 @@ def _by_partition(function: RowFunction, frame: Any, where: Any) -> list[Any]:
     # Cutting up the partitions would part them from the caller's other columns.
     threads = 1 if current_client() or session.get() else local_threads() // frame.npartitions
     values = frame.map_partitions(_partition, shared(function.kept()), max(threads, 1), meta=meta)
+    if function.axis:
+        return [values.rename(columns=dict(enumerate(_flat_labels(function))))]
     results = []
     for i, targets in enumerate(function.results):
         labels = dict(enumerate(targets.names, i * len(targets.names)))
@@ -257,3 +263,41 @@ def _like(X: Any, grid: Grid | None, pick: Picker, first: int, targets: Targets)
     # scikit-learn's meta-estimators reshape predictions. A subclass would equal no plain Series.
     vars(series)["reshape"] = values.reshape
     return series
+
+
+def _along_axis(X: Any, grid: Grid | None, pick: Picker, function: RowFunction) -> Any:
+    assert function.axis
+    (name, labels), targets = function.axis, function.results[0]
+    each = [pick(slice(t, None, len(targets.names))) for t in range(len(targets.names))]
+    if grid is not None:
+        longer = replace(grid, dims=(*grid.dims, name), coords=grid.coords.assign({name: labels}))
+        described = zip(each, targets.names, targets.attrs, strict=True)
+        arrays = {
+            target: longer.array(values, target, attrs) for values, target, attrs in described
+        }
+        return arrays[targets.names[0]] if targets.single else xr.Dataset(arrays)
+    if not isinstance(X, pd.DataFrame | pd.Series):
+        return each[0] if targets.single else np.stack(each, axis=-2)
+    columns = pd.MultiIndex.from_product([targets.names, labels], names=[None, name])
+    return pd.DataFrame(
+        np.hstack(each), X.index, columns.droplevel() if targets.single else columns
+    )
+
+
+def _flat_labels(function: RowFunction) -> list[Any]:
+    """For a Dask frame, whose columns cannot have two levels."""
+    assert function.axis
+    labels, targets = function.axis[1].tolist(), function.results[0]
+    return labels if targets.single else [f"{t}_{label}" for label in labels for t in targets.names]
+
+
+def outside(y: Any, low: Any, high: Any) -> Any:
+    """Booleans like ``y``, from bounds that are like the features of its rows."""
+    if isinstance(y, pd.Series | pd.DataFrame | np.ndarray | list | tuple):
+        y = y if hasattr(y, "shape") else np.asarray(y, float)
+        if np.size(low) != np.size(y):
+            raise ValueError("y does not match X. Give a value for each row and target.")
+        low, high = (np.asarray(each).reshape(y.shape) for each in (low, high))
+    y = da.from_zarr(y) if isinstance(y, zarr.Array) else y
+    with xr.set_options(arithmetic_join="exact", keep_attrs=False):
+        return (y < low) | (y > high)

@@ -15,8 +15,9 @@ from ..core.moments import Moments, extremes
 from ..core.record import record
 from ..execution.resources import Resources
 from ..kernels.base import Kernel, Warp
+from ..passes.crowds import covered
 from ..passes.rows import Rows
-from ..passes.survey import Survey
+from ..passes.survey import Survey, survey
 from ..solvers.model import Model
 from ..storage.workspace import Workspace
 
@@ -141,6 +142,28 @@ class Job:
     @property
     def recipe(self) -> tuple[Any, ...]:
         return self.data, self.sizes, self.design, self.unlabeled
+
+    def resurveyed(self, step: Callable[[Block], Block]) -> "Job":
+        """After a step that drops or reweighs rows. This takes a pass."""
+        rows, seed = self.data.rows.then(step), self.design.seed
+        work = survey(rows, self.data.survey.sample.size, seed)
+        found = self.workspace.reduce("Surveying", work, self.resources)
+        found = covered(rows, found, seed, self.workspace, self.resources) if found.size else found
+        return replace(self, data=Source(rows, found))
+
+    def minus(self, intercept: Vector) -> "Job":
+        found, step = self.data.survey, partial(Block.minus, intercept=intercept)
+        moments, span = (
+            found.moments._replace(mean=found.moments.mean - intercept),
+            found.target_range - intercept,
+        )
+        found = replace(found.changed(step), moments=moments, target_range=span)
+        return replace(self, data=Source(self.data.rows.then(step), found))
+
+    def centred(self, wanted: bool = True) -> tuple["Job", Vector]:
+        """Less the targets' means, and those."""
+        mean = self.data.survey.moments.mean
+        return (self.minus(mean), mean) if wanted else (self, np.zeros_like(mean))
 
     def lifted(self, kernel: Kernel) -> "Job":
         """Knowing how wide the kernel's scaled rows are."""

@@ -1,6 +1,7 @@
 """The group that each row belongs to, such as its track or its station."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -45,3 +46,10 @@ def digest(labels: Rows, resources: Resources) -> int:
     """A number by which a later run knows the same labels."""
     (checksums,) = resources.compute("Reading groups", task(list, labels.map(Checksum.of, True)))
     return sum(checksum.digest for checksum in checksums) % 2**64
+
+
+def label_at(table: Table, position: int) -> Any:
+    """That of one row, as the user gave it."""
+    (field,), place = table.weights, np.unravel_index(position, table.shape)
+    piece = np.asarray(field.piece(tuple(slice(i, i + 1) for i in place)))
+    return field.layout.columns(piece, len(place))[0].ravel().tolist()[0]

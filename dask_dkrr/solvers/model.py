@@ -2,10 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
 
 from ..core.arrays import Indices, Matrix, Vector
 from ..core.record import record
 from ..kernels.base import Warp
+from .draws import Draws
+
+
+class LeftOut(NamedTuple):
+    """A row's residual becomes ``gain (y - prediction - shift)``, at this ``variance``."""
+
+    shift: Matrix | float
+    gain: Vector
+    variance: Vector
 
 
 class Model:
@@ -23,6 +35,14 @@ class Model:
     def entries_per_prediction(self) -> float:
         """The work for one row, in kernel entries."""
         raise NotImplementedError
+
+    def errors(self, X: Matrix, draws: Draws) -> Matrix:
+        """Joint draws of the surface about the prediction, in the units of :meth:`variance`."""
+        raise NotImplementedError
+
+    def left_out(self, X: Matrix) -> "LeftOut":
+        """What changes at rows of the fit if each is left out; by default, too little to count."""
+        return LeftOut(0.0, np.ones(len(X)), self.variance(X))
 
     def rough_variance(self, X: Matrix) -> Vector:
         """The variance to about a percent, for a caller who asks once."""
@@ -50,6 +70,9 @@ class WarpedModel(Model):
 
     def variance(self, X: Matrix) -> Vector:
         return self.model.variance(self.warp(X))
+
+    def errors(self, X: Matrix, draws: Draws) -> Matrix:
+        return self.model.errors(self.warp(X), draws)
 
     def districts(self, with_std: bool) -> Callable[[Matrix], Indices] | None:
         inner = self.model.districts(with_std)

@@ -4,6 +4,7 @@ Everything here takes rows that the kernel has already scaled.
 """
 
 import itertools
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -16,12 +17,16 @@ from ..core.record import record
 from ..kernels.base import Kernel
 from ..linalg import backends
 from .cutting import CellShape, cut_into_cells
+from .draws import Draws
 from .grain import local_stretches
+from .left_out import left_out
 from .neighbours import grouped, nearest, search_tree
 from .ridge import factor_kernel, solve_groups
 from .variance import unexplained
 
 TIE_SHARE = 0.25  # centres whose squared distance is within this share of the nearest's are tied
+MOST_DRAWN = 2**22  # coefficients of draws that are held at once
+SAME_PLACE = 1e-8  # in widths: rows are rounded to less
 
 
 class Blend(NamedTuple):
@@ -116,6 +121,48 @@ class Patchwork:
         blend = self.blend(X, 1).share(part, parts)
         own, each, pairs = self._unfolded(X, blend)
         return np.bincount(blend.queries, blend.weights * own._variances(each, pairs), len(X))
+
+    def errors(self, X: Matrix, draws: Draws) -> Matrix:
+        """Draws of the prior, less what the cells would make of noisy rows of them."""
+        profile, blend = self.kernel.form.profile, self.blend(X, self.blended)
+        out, size = draws.prior(profile, X), np.diff(self.bounds)[blend.cells].sum()
+        parts = min(math.ceil(size * draws.count / MOST_DRAWN), len(blend.cells))
+        for some in (blend.share(part, parts) for part in range(parts)):
+            members, bounds = self._groups(some.cells)
+            used, members = np.unique(members, return_inverse=True)
+            cells = self.centres[some.cells], members.astype(np.int32), bounds, self.blended
+            own = Patchwork(self.kernel, self.rows[used], self.ridge[used], *cells)
+            some = some._replace(cells=np.arange(len(some.cells)))
+            seen = draws.observed(profile, own.rows, own.ridge)
+            out -= own._products(X, some, own.solve(seen, some.cells)[0])
+        return out
+
+    def left_out(self, X: Matrix, coefficients: Matrix) -> tuple[Matrix, Vector]:
+        """For those that are rows: the prediction's shift, and the variance, if it is left out."""
+        shift, surface = np.zeros((len(X), coefficients.shape[1])), self.variance(X)
+        distance, row = (each[:, 0] for each in nearest(search_tree(self.rows), X, 1))
+        blend = self.blend(X, 1)
+        cell = np.empty(len(X), np.intp)
+        order = np.argsort(blend.weights, kind="stable")
+        cell[blend.queries[order]] = blend.cells.repeat(np.diff(blend.bounds))[order]
+        pairs = (
+            np.arange(len(self.centres)).repeat(np.diff(self.bounds)) * len(self.rows)
+            + self.members
+        )
+        asked = np.where(distance < SAME_PLACE, cell * len(self.rows) + row, -1)
+        wanted, found = np.isin(pairs, asked), np.isin(asked, pairs)
+        own = self
+        if self.stretches is not None:
+            own = self.apart(np.arange(len(self.centres)), self.stretches)[0]
+        problem = own.rows, 0 * own.rows[:, :1], own.ridge, own.members, own.bounds, wanted
+        variances, order = (
+            left_out(self.kernel.form.profile, *problem)[1],
+            np.argsort(pairs[wanted]),
+        )
+        place = order[pairs[wanted][order].searchsorted(asked[found])]
+        surface[found] = variances[place]
+        shift[found] = -variances[place, None] * coefficients[wanted][place]
+        return shift, surface
 
     def _unfolded(self, X: Matrix, blend: Blend) -> tuple["Patchwork", Matrix, Blend]:
         """The cells in their own grain, with a query for each pair of the blend."""

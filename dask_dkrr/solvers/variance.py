@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import Block, Matrix, Vector
+from ..core.hashing import row_keys
 from ..core.record import record
 from ..kernels.base import Kernel
-from ..linalg import backends, cpu
-from .model import Model
-from .ridge import factor_kernel, rough_factor
+from ..linalg import backends, cpu, lapack
+from .draws import Draws
+from .model import LeftOut, Model
+from .ridge import factor_kernel, rough_factor, solve_factored
 
 ROUGH_RIDGE = 3e-5  # beside which single precision moves a variance by about a percent
 
@@ -40,6 +42,7 @@ class SampledVariance(Model):
     kernel: Kernel
     centres: Matrix
     ridge: Vector
+    exact: bool = False  # whether the mean is the fit to just these centres
 
     @classmethod
     def of(cls, mean: Any, kernel: Kernel, sample: Block, lam: float) -> "SampledVariance":
@@ -56,6 +59,32 @@ class SampledVariance(Model):
         with backends.step(self._entries(X)) as on:
             factor = self._factor if on is cpu else self._factored(on)  # a GPU keeps none
             return unexplained(self.kernel, self.centres, factor, X) if len(X) else np.zeros(0)
+
+    def errors(self, X: Matrix, draws: Draws) -> Matrix:
+        if not self.kernel.fused:
+            raise ValueError(
+                "Draws and integrals need the kernel's spectrum, which is known only for named "
+                "kernels and their sums. Use one of dask_dkrr.kernels."
+            )
+        scaling = self.kernel.form.around(self.centres)
+        seen = draws.observed(scaling.profile, scaling(self.centres), self.ridge)
+        fitted = self.kernel.product(X, self.centres, solve_factored(self._factor, seen))
+        return draws.prior(scaling.profile, scaling(X)) - fitted
+
+    def left_out(self, X: Matrix) -> LeftOut:
+        surface = self.variance(X)
+        if not self.exact:
+            return LeftOut(0.0, np.ones(len(X)), surface)
+        (keys, own), inverse = (
+            (row_keys(A, np.uint64(0)) for A in (X, self.centres)),
+            self._factor.copy(),
+        )
+        lapack.invert(inverse)
+        order = np.argsort(own)
+        row = order[own[order].searchsorted(keys) % len(own)]
+        total, found = 1 / inverse.diagonal()[row], own[row] == keys
+        gain = np.where(found, np.maximum(total / self.ridge[row], 1), 1)
+        return LeftOut(0.0, gain, np.where(found, (gain - 1) * self.ridge[row], surface))
 
     def rough_variance(self, X: Matrix) -> Vector:
         """In single precision where that is safe, and with no factor kept."""

@@ -107,6 +107,9 @@ def fit(job: Job, kernel: Kernel, lam: float) -> Fit:
     rows = survey.size // model.partitions
     sample = survey.sample.take(slice(design.n_basis or min(rows, MOST_VARIANCE_ROWS)))
     sampled = SampledVariance.of(model, kernel, sample, ridge_lam)
+    sampled = replace(
+        sampled, exact=sample.size == survey.size and design.p == 2 and not (basis or job.unlabeled)
+    )
     warnings = _bias_warnings(job, kernel, ridge_lam, model.partitions)
     return Fit(
         sampled, rows * ridge_lam, 1, jitter=model.jitter, details=details, warnings=warnings

@@ -5,7 +5,6 @@ A small tree routes rows to overlapping tiles. A tile is one unit of work and on
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -100,19 +99,13 @@ class _Recipe:
     seed: int
     local_grain: bool
 
-    @cached_property
-    def nodes(self) -> list[int]:
-        return self.tiling.tiles()
-
     def __call__(self, block: Block) -> tuple[Block, Indices]:
         """Send the residuals of the coarse fit to their tiles."""
         if self.coarse is not None and block.size:
             block = block.with_targets(block.y - self.coarse.predict(block.X))
         block = merge_duplicates(block._replace(X=self.frame.snap(block.X)))
-        found = [(0, np.arange(0), None), *self.tiling.members(block.X)]
-        tiles = np.searchsorted(self.nodes, [node for node, _, _ in found])
-        members = [rows for _, rows, _ in found]
-        return block.take(np.concatenate(members)), np.repeat(tiles, list(map(len, members)))
+        members, tiles = self.tiling.copies(block.X)
+        return block.take(members), tiles
 
 
 class _Share(NamedTuple):
@@ -132,7 +125,7 @@ class _Solved(NamedTuple):
     jitter: float
 
 
-def _recipe(job: Job, kernel: Kernel, lam: float) -> _Recipe:
+def tiled(job: Job, kernel: Kernel) -> tuple[Frame, Tiling, CellShape]:
     survey = job.data.survey
     sample = survey.sample.take(slice(sample_rows(job.sizes, job.design)))
     frame = Frame.around(kernel, sample.X)
@@ -143,7 +136,12 @@ def _recipe(job: Job, kernel: Kernel, lam: float) -> _Recipe:
     if job.design.interpolates:  # so only the cells that a row is in may have a say there
         shape = shape._replace(blend=shape.overlap)
     cell_share = shape.rows_per_centre * shape.overlap / survey.size
-    tiling = Tiling.of(snapped, _depth(job.sizes, survey.size), cell_share)
+    return frame, Tiling.of(snapped, _depth(job.sizes, survey.size), cell_share), shape
+
+
+def _recipe(job: Job, kernel: Kernel, lam: float) -> _Recipe:
+    (frame, tiling, shape), survey = tiled(job, kernel), job.data.survey
+    own_grain = LOCAL_GRAIN in job.design.refine
     coarse = coarse_fit(kernel, survey.telling) if survey.size > shape.most_rows else None
     return _Recipe(frame, tiling, coarse, shape, survey.weight * lam, job.design.seed, own_grain)
 
@@ -151,7 +149,7 @@ def _recipe(job: Job, kernel: Kernel, lam: float) -> _Recipe:
 def fit(job: Job, kernel: Kernel, lam: float) -> Fit:
     survey, resources, workspace = job.data.survey, job.resources, job.workspace
     recipe = workspace.once(_recipe, job, kernel, lam)
-    need, nodes = cost(job.sizes, job.design, resources.memory_per_task), recipe.nodes
+    need, nodes = cost(job.sizes, job.design, resources.memory_per_task), recipe.tiling.tiles()
     buckets = route(job.data.rows, recipe, len(nodes), need.scratch_bytes, workspace, resources)
     shelf, common = workspace.shelf(need.model_bytes), shared(recipe)
     # With few tiles, their cells are shared out so that no thread idles.

@@ -10,10 +10,11 @@ from ...core.arrays import Indices, Matrix, Vector
 from ...core.record import record
 from ...kernels.expansion import Expansion
 from ...kernels.radial import Frame
-from ...solvers.model import Model
+from ...solvers.draws import Draws
+from ...solvers.model import LeftOut, Model
 from ...solvers.neighbours import compact_groups
 from ...solvers.patchwork import Patchwork
-from ...storage.parts import Stored, loaded
+from ...storage.parts import Stored
 from .tiling import Tiling
 
 PLACES = 64  # into which the rows of a call are sorted
@@ -44,6 +45,16 @@ class Cells(Model):
         local = self._blended(X, 1, lambda t, Z: t.patchwork.variance(Z, part, parts)[:, None])
         return local[:, 0]
 
+    def errors(self, X: Matrix, draws: Draws) -> Matrix:
+        return self._blended(X, draws.count, lambda tile, Z: tile.patchwork.errors(Z, draws))
+
+    def left_out(self, X: Matrix) -> LeftOut:
+        def local(tile: Tile, Z: Matrix) -> Matrix:
+            return np.column_stack(tile.patchwork.left_out(Z, tile.coefficients))
+
+        found = self._blended(X, self.n_targets + 1, local)
+        return LeftOut(found[:, :-1], np.ones(len(X)), found[:, -1])
+
     def variance_terms(self, X: Matrix, parts: int) -> list[Callable[[], Vector]]:
         """In many dimensions even nearby rows need most cells' factors. These terms share none."""
         return [partial(self.variance, X, part, parts) for part in range(parts)]
@@ -56,10 +67,7 @@ class Cells(Model):
         return partial(_tile_numbers, self.frame, self.tiling) if stored else None
 
     def _blended(self, X: Matrix, columns: int, local: Callable[[Tile, Matrix], Matrix]) -> Matrix:
-        Z, out = self.frame.scale(X), np.zeros((len(X), columns))
-        for node, rows, shares in self.tiling.blend(Z):
-            out[rows] += shares[:, None] * local(loaded(self.tiles[node]), Z.take(rows, axis=0))
-        return out
+        return self.tiling.blended(self.frame.scale(X), self.tiles, columns, local)
 
 
 def _tile_numbers(frame: Frame, tiling: Tiling, X: Matrix) -> Indices:

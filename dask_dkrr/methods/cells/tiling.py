@@ -1,12 +1,14 @@
 """A small tree of cuts that divides space into overlapping tiles."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ...core.arrays import Indices, Matrix, Vector
 from ...core.record import record
+from ...storage.parts import loaded
 
 FEWEST_SAMPLE_ROWS = 32
 MOST_HALO = 0.06  # of a node's rows, on each side of its cut
@@ -62,9 +64,28 @@ class Tiling:
         """Each tile's node, the rows that it is fitted on, and ones."""
         return self._descend(X, 0, np.arange(len(X)), np.ones(len(X)), False)
 
+    def copies(self, X: Matrix) -> tuple[Indices, Indices]:
+        """The rows once for each tile that is fitted on them, and the number of that tile."""
+        nodes, members, _ = zip((0, np.arange(0), None), *self.members(X), strict=True)
+        numbers = np.searchsorted(self.tiles(), nodes)
+        return np.concatenate(members), np.repeat(numbers, list(map(len, members)))
+
     def blend(self, X: Matrix) -> Iterator[tuple[int, Indices, Vector]]:
         """Each tile's node, the rows that it predicts, and its share in them."""
         return self._descend(X, 0, np.arange(len(X)), np.ones(len(X)), True)
+
+    def blended(
+        self,
+        X: Matrix,
+        tiles: Mapping[int, Any],
+        columns: int,
+        local: Callable[[Any, Matrix], Matrix],
+    ) -> Matrix:
+        """The blend of ``local(tile, rows)``, for tiles that may be stored."""
+        out = np.zeros((len(X), columns))
+        for node, rows, shares in self.blend(X):
+            out[rows] += shares[:, None] * local(loaded(tiles[node]), X.take(rows, axis=0))
+        return out
 
     def _descend(
         self, X: Matrix, node: int, rows: Indices, shares: Vector, blending: bool

@@ -16,6 +16,7 @@ from ...kernels.radial import Frame, RadialKernel
 from ...passes.rows import BLOCK_COPIES, block_bytes
 from ...passes.survey import Survey
 from ...solvers.cutting import CellShape
+from ...solvers.draws import Draws
 from ...solvers.model import Model, WarpedModel
 from ...solvers.neighbours import merge_duplicates
 from ...solvers.patchwork import Patchwork
@@ -48,6 +49,9 @@ class Series(Model):
 
     def variance(self, X: Matrix) -> Vector:
         return self.local_fits.variance(self.frame.scale(X))
+
+    def errors(self, X: Matrix, draws: Draws) -> Matrix:
+        return self.local_fits.errors(self.frame.scale(X), draws)
 
 
 def grid_points(modes: Modes) -> int:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ...core.arrays import Vector
+from ...core.arrays import Block, Vector
 from ...core.record import record
 from ...observations.noise import Noise
 from ..constants import FEWEST_CALIBRATION_ROWS
@@ -19,6 +19,7 @@ class Calibration:
     errors: dict[str, Vector] = field(default_factory=dict)
     held_out: HeldOut | None = None
     noise: Noise | None = None
+    misses: Block | None = None  # of random rows, whose feature is the variance over the noise
 
     @classmethod
     def of(
@@ -31,7 +32,10 @@ class Calibration:
             return cls(errors)
         observed = trial.held["random"].y * spread
         residuals, surface = trial.residuals["random"] * spread, trial.variance()
-        noise = Noise.covering(residuals, surface, trial.noise)
-        held_out = HeldOut(observed, observed - residuals, np.sqrt(noise.variance(surface)))
+        w = trial.held["random"].w
+        noise = Noise.covering(residuals, surface, w, trial.noise)
+        deviation = np.sqrt(np.outer(surface + trial.noise / w, noise.amplitude))
+        held_out = HeldOut(observed, observed - residuals, deviation)
+        misses = Block(surface[:, None] / trial.noise, residuals, w, trial.held["random"].position)
         trusted = representative and len(observed) >= FEWEST_CALIBRATION_ROWS
-        return cls(errors, held_out, noise if trusted else None)
+        return cls(errors, held_out, noise if trusted else None, misses)
