@@ -35,17 +35,19 @@ def in_logs(block: Block, has_errors: bool) -> Block:
     return block._replace(y=np.log(block.y), w=w)
 
 
-def further_noise(probes: Probes, ridge: float) -> float:
-    """The variance to add to every row's, where a row's is the inverse of its weight."""
+def further_noise(probes: Probes, ridge: float, assumed: float) -> float:
+    """The variance of all rows beyond their known errors; as ``assumed`` if that weighs them alike.
+
+    A probe's weight is the inverse of its known variance plus the assumed one.
+    """
     _, y, w, predicted, surface, *_ = probes.take(~probes.in_hole)
-    squares = np.mean((y - predicted) ** 2, axis=1)
-    extras = np.append(
-        0, np.geomspace(0.05 * np.quantile(1 / w, 0.05), squares.mean() + 1e-300, 60)
-    )
+    squares, known = np.mean((y - predicted) ** 2, axis=1), (1 / w - assumed).clip(1e-9 / w)
+    extras = np.append(0, squares.mean() * np.geomspace(1e-6, 1, 120))
     amplitude = np.median(squares / (surface + ridge / w)) / 0.455  # the median of a chi-square
-    variances = amplitude * surface + 1 / w + extras[:, None]
+    variances = amplitude * surface + known + extras[:, None]
     losses = np.sum(np.log(variances) + squares / variances, axis=1)
-    return float(extras[losses.argmin()]) * bool(losses[0] - losses.min() > math.log(len(w)))
+    found = extras[losses.argmin()] * (losses[0] - losses.min() > math.log(len(w)))
+    return float(found) if np.log(w * (known + found)).std() > LEAST_SPREAD else assumed
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,6 +15,7 @@ from .screening import Neighbourhood, Screened, distinct
 
 COUNTS = (5, 24)  # of neighbours, for a sharp and for a steady estimate
 FLOOR = 1e-6  # of the mean square, so that a flat region is never taken to be exact
+ECHOES = 3  # a row and its nearest, whose misses are partly its own
 MOST_SKIPPED = 250  # neighbours: a hole of nine spacings' radius on a plane
 HOLE_NEIGHBOURS = 80  # around a hole, from which its middle is predicted
 
@@ -96,7 +97,7 @@ def probed(
             X[rows], y[rows], w[rows], *found, roughness(Z[rows], skipped), in_hole, position[rows]
         )
 
-    beside = probes(chosen, 1, (predicted[chosen], surface[chosen]))
+    beside = probes(chosen, ECHOES, (predicted[chosen], surface[chosen]))
     most, rows = min(MOST_SKIPPED, near.tree.n // 5), chosen[:holes]
     if most < 3 or not len(rows):
         return roughness, beside

@@ -24,7 +24,7 @@ from ..stages.trend import LinearTerms, Trend, telling_rows
 from ..storage.parts import discard_parts
 from ..tuning.choice import Choice
 
-MOST_TUNINGS = 4
+MOST_TUNINGS = 5
 SPOILT = 1 / 3  # of the squared misses: if rows that hold more were tuned on, tuning was misled
 FIELD_COORDINATES = 4  # a place on the sphere, and a time or a depth
 TRIED_ROWS = 2**14  # on which weights and logarithms are tried
@@ -148,6 +148,7 @@ class _Rounds:
     labels: Rows | None
     in_logs: bool = False
     bad_groups: Block | None = None
+    further: float = 0.0
     passes: int = 0
 
     def __post_init__(self) -> None:
@@ -207,13 +208,18 @@ class _Rounds:
         self.bad_groups = concatenate([*filter(None, [self.bad_groups]), theirs])
         return True
 
-    def adds_noise(self, found: Inspected) -> bool:
-        extra = self.request.has_errors and corrections.further_noise(
-            found.findings.probes, found.plan.ridge
-        )
-        if extra:
-            self.job = self.changed(self.job, partial(corrections.with_noise, variance=extra))
-        return bool(extra)
+    def reweighs(self, found: Inspected) -> bool:
+        if not self.request.has_errors:
+            return False
+        before = self.further
+        self.assume(corrections.further_noise(found.findings.probes, found.plan.ridge, before))
+        return self.further != before
+
+    def assume(self, variance: float) -> None:
+        """That rows have this much noise beyond their known errors."""
+        if change := variance - self.further:
+            step = partial(corrections.with_noise, variance=change)
+            self.job, self.further = self.changed(self.job, step), variance
 
     def drops_rows(self, found: Inspected) -> bool:
         bad = found.findings.bad
@@ -249,6 +255,9 @@ def cleaned(job: Job, request: Request, tune: Tune, axes: Axes, labels: Rows | N
     least = job.data.survey.target_range[0]
     if request.target_transform == "log":
         rounds.to_logs()
+    if request.has_errors and request.inspects and request.is_free:
+        # Errors that are too small would have tuning take the rest of the noise for fine detail.
+        rounds.assume(float(np.quantile(1 / rounds.job.data.survey.sample.w, 0.75)))
     for left in reversed(range(MOST_TUNINGS)):
         setting = rounds.setting()
         if not (request.inspects and setting.kernel.fused):
@@ -256,7 +265,7 @@ def cleaned(job: Job, request: Request, tune: Tune, axes: Axes, labels: Rows | N
         found = rounds.inspected(setting)
         if not left or not (
             rounds.drops_groups(found)
-            or rounds.adds_noise(found)
+            or rounds.reweighs(found)
             or rounds.drops_rows(found)
             or rounds.takes_logs(setting, found)
         ):

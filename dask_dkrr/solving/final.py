@@ -14,7 +14,7 @@ from ..observations.corrections import Logarithm, varying_noise
 from ..observations.designs import between_levels
 from ..observations.losses import Loss, Reweighting
 from ..observations.noise import Noise
-from ..observations.roughness import Probes
+from ..observations.roughness import ECHOES, Probes
 from ..stages.component import Component
 from ..stages.maps import Mapped
 from ..stages.trend import Trend, Trended
@@ -120,7 +120,7 @@ def _of_trial(cleaned: Cleaned) -> Probes | None:
         return None
     variance, residuals, _, _ = misses.take(misses.position.searchsorted(rows.position))
     surface = variance[:, 0] * cleaned.setting.lam * cleaned.job.data.survey.size
-    near, in_hole = found.roughness(rows.X, 1), np.zeros(rows.size, bool)
+    near, in_hole = found.roughness(rows.X, ECHOES), np.zeros(rows.size, bool)
     return Probes(*rows[:3], rows.y - residuals, surface, near, in_hole, rows.position)
 
 

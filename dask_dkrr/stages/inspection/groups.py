@@ -12,7 +12,8 @@ FOLDS = 8
 PROBES, FEWEST_PROBES = 4000, 5
 NEIGHBOURS = 48
 DISCORD = 4.5  # times the usual group's misses: beyond what a group's luck gives
-MOST_BAD_SHARE = 0.1
+MOST_BAD_SHARE = 0.2  # of the groups: with more, it is the model that is wrong
+MOST_ROUNDS = 6
 
 
 def discordant(near: Neighbourhood, labels: Vector) -> Vector:
@@ -26,14 +27,15 @@ def discordant(near: Neighbourhood, labels: Vector) -> Vector:
     probes = order[rank < max(PROBES // len(names), 2 * FEWEST_PROBES)]
     within = _medians(np.abs(near.scores(near.all_misses())), group, len(names))
     judged = np.bincount(group[probes]) >= FEWEST_PROBES
-    while judged.any() and bad.sum() < MOST_BAD_SHARE * len(names):
+    for _ in range(MOST_ROUNDS * judged.any()):
         across = _medians(_scores(near, group, bad, probes), group[probes], len(names))
-        usual = np.median(across[judged & ~bad])
         # In rough country, a group misses its own rows too.
-        discord = np.where(judged & ~bad, across / (np.maximum(usual, within) + 1e-300), 0)
-        if discord.max() <= DISCORD:
+        discord = judged * across / (np.maximum(np.median(across[judged]), within) + 1e-300)
+        # The worst has also misled tuning, so milder ones must wait for a better kernel.
+        now = discord > max(DISCORD, discord.max() / (4 if bad.any() else 2))
+        if np.array_equal(now, bad) or now.mean() > MOST_BAD_SHARE:
             break
-        bad |= discord > max(DISCORD, discord.max() / 2)
+        bad = now
     return names[bad]
 
 
