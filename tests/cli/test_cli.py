@@ -252,7 +252,8 @@ def test_a_table_without_rows_gives_one(model, out):
 
 def test_every_parameter_has_an_option():
     for command in "fit", "plan":
-        assert set(DKRR().get_params()) <= {option.name for option in main.commands[command].params}
+        options = {option.name for option in main.commands[command].params}
+        assert set(DKRR().get_params()) - options == {"per_target"}  # which only a fit can give
 
 
 def test_plan_and_info_print_text(model):

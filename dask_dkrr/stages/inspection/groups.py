@@ -32,7 +32,8 @@ def discordant(near: Neighbourhood, labels: Vector) -> Vector:
         # In rough country, a group misses its own rows too.
         discord = judged * across / (np.maximum(np.median(across[judged]), within) + 1e-300)
         # The worst has also misled tuning, so milder ones must wait for a better kernel.
-        now = discord > max(DISCORD, discord.max() / (4 if bad.any() else 2))
+        now = discord > DISCORD
+        now &= across > across[now].max(initial=0) / (4 if bad.any() else 2)
         if np.array_equal(now, bad) or now.mean() > MOST_BAD_SHARE:
             break
         bad = now
