@@ -46,6 +46,8 @@ PER_TARGET = (
     "loss",
     "target_transform",
     "error_bars",
+    "partitions",
+    "n_basis",
 )
 
 
@@ -189,7 +191,9 @@ class Request:
         error_bars = optional(
             "error_bars", lambda v: str(v) in ("local", "uniform"), "'local', 'uniform'"
         )
-        if (loss == "robust" or error_bars == "local") and (own or design.p != 2):
+        if (loss == "robust" or error_bars == "local") and (
+            (own and not isinstance(kernel, Named)) or design.p != 2
+        ):
             raise ValueError(
                 "loss='robust' and error_bars='local' predict each row from its neighbours, which "
                 "takes p=2 and a named kernel, or a sum of those. Leave them at 'auto'."

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from dataclasses import asdict
 from typing import Any
 
+from ..classifier import DKRRClassifier, as_fitted
 from ..diagnostics import views
 from ..estimator import DKRR, load
 from ..execution.devices import require
@@ -12,6 +13,7 @@ from ..files import grids, transfer, writing
 from ..files.opening import open_file
 from ..files.source import Reading, Source
 from ..files.variables import Query, scoring_data, target_of, training_data
+from ..inputs.classes import holds_text
 from ..request import Request
 from ..storage.saved import models
 
@@ -24,8 +26,19 @@ def fit(out: str, overwrite: bool, **problem: Any) -> Result:
     models.check_destination(out, overwrite)
     require(problem["settings"].get("device", "cpu"))
     with _problem(**problem) as (model, data):
-        model.fit(**data).save(out, overwrite)
+        model = (
+            _classified(problem["settings"], **data) if holds_text(data["y"]) else model.fit(**data)
+        )
+        model.save(out, overwrite)
     return views.facts(model) | {"out": out}, f"{views.model_text(model)}\nSaved to {out}."
+
+
+def _classified(
+    settings: Given, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, **others: Any
+) -> DKRR:
+    if others:
+        raise ValueError(f"--{next(iter(others))} needs a numeric target. Leave it out.")
+    return DKRRClassifier(**settings).fit(X, y, sample_weight, groups).regressor_
 
 
 def plan(**problem: Any) -> Result:
@@ -53,10 +66,17 @@ def predict(
     writing.check_destination(out)
     fitted = _load(model, device)
 
-    query = Query.of(fitted, features)
+    query, classifier = Query.of(fitted, features), as_fitted(fitted)
+    if classifier is not fitted and (std or quantiles or samples or max_distance):
+        raise ValueError(
+            "This model gives classes and their probabilities, and takes only --where."
+        )
 
     def evaluate(data: Any, mask: Any) -> dict[str, Any]:
         X = query.features(data)
+        if isinstance(classifier, DKRRClassifier):
+            chances = classifier.predict_proba(X, mask).rename("probability")
+            return {"": classifier.predict(X, mask), "_class": chances}
         found = fitted.predict(X, std, mask, max_distance, noise)
         results = dict(zip(("", "_std"), found if std else [found], strict=False))
         if quantiles:
@@ -103,11 +123,12 @@ def score(
     reading: Given,
 ) -> Result:
     fitted = _load(model, device)
-    targets = target or views.facts(fitted)["targets"]
-    query = Query.of(fitted, features)
+    query, scorer = Query.of(fitted, features), as_fitted(fitted)
+    own = views.facts(fitted)["targets"] if scorer is fitted else [fitted.report_["label"]]
     with _open(file, reading, levels=query.levels) as source:
-        r2 = fitted.score(*scoring_data(source, query, targets, weights))
-    return {"r2": r2}, f"R2 = {r2:.6f}"
+        value = scorer.score(*scoring_data(source, query, target or own, weights))
+    name = "R2" if scorer is fitted else "Accuracy"
+    return {name.lower(): value}, f"{name} = {value:.6f}"
 
 
 def info(model: str) -> Result:

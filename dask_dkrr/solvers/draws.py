@@ -52,17 +52,19 @@ class Draws:
         return out
 
     def observed(self, profile: Profile, rows: Matrix, ridge: Vector) -> Matrix:
-        """The prior with noise, which belongs to each row's place and to its rank there."""
+        return self.prior(profile, rows) + np.sqrt(ridge)[:, None] * self.noise(rows, ranked=True)
+
+    def noise(self, rows: Matrix, ranked: bool = False) -> Matrix:
+        """Normal numbers that belong to each row's place and, if ``ranked``, to its rank there."""
         keys = row_keys(rows, self.generator().integers(2**63, dtype=np.uint64))
-        order = np.argsort(keys, kind="stable")
-        keys[order] += (np.arange(len(keys)) - keys[order].searchsorted(keys[order])).astype(
-            np.uint64
-        ) << 32
+        if ranked:
+            order = np.argsort(keys, kind="stable")
+            ranks = np.arange(len(keys)) - keys[order].searchsorted(keys[order])
+            keys[order] += ranks.astype(np.uint64) << 32
         bits = position_keys(
             (keys[:, None] + np.arange(self.count, dtype=np.uint64)).ravel(), np.uint64(0)
         )
-        noise = ndtri(((bits >> 12) + 0.5) / 2**52).reshape(len(rows), self.count)
-        return self.prior(profile, rows) + np.sqrt(ridge)[:, None] * noise
+        return ndtri(((bits >> 12) + 0.5) / 2**52).reshape(len(rows), self.count)
 
 
 @functools.lru_cache(8)

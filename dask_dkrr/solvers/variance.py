@@ -62,14 +62,21 @@ class SampledVariance(Model):
 
     def errors(self, X: Matrix, draws: Draws) -> Matrix:
         if not self.kernel.fused:
-            raise ValueError(
-                "Draws and integrals need the kernel's spectrum, which is known only for named "
-                "kernels and their sums. Use one of dask_dkrr.kernels."
-            )
+            return self._errors_without_spectrum(X, draws)
         scaling = self.kernel.form.around(self.centres)
         seen = draws.observed(scaling.profile, scaling(self.centres), self.ridge)
         fitted = self.kernel.product(X, self.centres, solve_factored(self._factor, seen))
         return draws.prior(scaling.profile, scaling(X)) - fitted
+
+    def _errors_without_spectrum(self, X: Matrix, draws: Draws) -> Matrix:
+        """What the centres cannot tell of the prior is taken as independent between rows."""
+        root = np.triu(factor_kernel(self.kernel, self.centres, 0.0)[0])
+        white = draws.generator(0).normal(size=(draws.count, len(root))).T
+        prior = root.T @ white
+        seen = prior + np.sqrt(self.ridge)[:, None] * draws.noise(self.centres, ranked=True)
+        weights = solve_factored(root, prior) - solve_factored(self._factor, seen)
+        rest = np.sqrt(unexplained(self.kernel, self.centres, root, X))[:, None]
+        return self.kernel.product(X, self.centres, weights) + rest * draws.of_part(1).noise(X)
 
     def left_out(self, X: Matrix) -> LeftOut:
         surface = self.variance(X)

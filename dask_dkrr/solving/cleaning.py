@@ -9,6 +9,7 @@ import numpy as np
 from ..core.arrays import Block, Indices, Matrix, Vector, concatenate
 from ..features.axes import Axes
 from ..kernels.base import Kernel
+from ..kernels.named import Named
 from ..methods import METHODS
 from ..methods.interface import Job
 from ..observations import corrections
@@ -80,9 +81,15 @@ class Setting:
         return Beneath(self.intercept, self.mapped[0], trend)
 
     @property
+    def has_neighbours(self) -> bool:
+        """A named kernel that cannot be fused still has the form of its leading term."""
+        return self.kernel.fused or isinstance(self.kernel, Named)
+
+    @property
     def is_exact(self) -> bool:
         method = METHODS[self.request.methods[0]]
-        return bool(method.partition_solver) and self.job.data.survey.size <= WHOLE_ROWS
+        few = self.job.data.survey.size <= WHOLE_ROWS
+        return bool(method.partition_solver) and few and self.kernel.fused
 
     @cached_property
     def is_like_cells(self) -> bool:
@@ -260,7 +267,7 @@ def cleaned(job: Job, request: Request, tune: Tune, axes: Axes, labels: Rows | N
         rounds.assume(float(np.quantile(1 / rounds.job.data.survey.sample.w, 0.75)))
     for left in reversed(range(MOST_TUNINGS)):
         setting = rounds.setting()
-        if not (request.inspects and setting.kernel.fused):
+        if not (request.inspects and setting.has_neighbours):
             return Cleaned(setting, setting.job, None, rounds.in_logs, None, rounds.passes, least)
         found = rounds.inspected(setting)
         if not left or not (

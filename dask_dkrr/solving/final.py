@@ -104,7 +104,8 @@ def _probes(cleaned: Cleaned) -> Probes:
     assert cleaned.inspected
     probes, survey = cleaned.inspected.findings.probes, cleaned.job.data.survey
     if not (cleaned.setting.is_like_cells or cleaned.setting.is_exact):
-        probes = _of_trial(cleaned) or probes
+        scale = cleaned.setting.lam * survey.weight / cleaned.inspected.plan.ridge
+        probes = _of_trial(cleaned) or probes._replace(surface=probes.surface * scale)
     beneath, w = cleaned.setting.beneath.predict(probes.X), probes.w * survey.size / survey.weight
     return probes._replace(y=probes.y + beneath, predicted=probes.predicted + beneath, w=w)
 

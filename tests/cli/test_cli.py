@@ -256,6 +256,17 @@ def test_every_parameter_has_an_option():
         assert set(DKRR().get_params()) - options == {"per_target"}  # which only a fit can give
 
 
+def test_a_text_target_is_classified():
+    x = np.linspace(0, 1, 120)
+    pd.DataFrame({"x": x, "kind": np.where(x < 0.4, "sand", "mud")}).to_csv("in.csv", index=False)
+    run("fit in.csv --target kind --out classes")
+    run("predict classes in.csv --out out.csv")
+    found = pd.read_csv("out.csv")
+    assert (found.kind_predicted == found.kind).mean() > 0.95
+    assert found.probability_class_sand[0] > 0.9
+    assert float(run("score classes in.csv").stdout.split("=")[1]) > 0.95
+
+
 def test_plan_and_info_print_text(model):
     write(TABLE, "table.parquet")
     assert "peak memory" in run("plan table.parquet --target y").stdout

@@ -118,6 +118,17 @@ def test_a_track_that_disagrees_with_the_others_is_named():
     assert DKRR().fit(X, y, groups=names).report_["bad_groups"] == []
 
 
+def test_a_table_of_steps_is_robust_too():
+    rng = np.random.default_rng(0)
+    X = rng.random((700, 7))
+    signal = (X[:, :3] > 0.5).sum(axis=1) + 2 * X[:, 3]
+    y = signal + 0.1 * rng.normal(size=700) + 30 * (np.arange(700) < 4)
+    model = DKRR().fit(X[:500], y[:500])
+    assert "Tabular" in repr(model.settings_["kernel"])
+    assert model.outliers(X[:500], y[:500])[:4].all()
+    assert np.std(model.predict(X[500:]) - signal[500:]) < 0.3
+
+
 def test_outliers_are_shaped_like_the_target():
     grid = xr.Coordinates({"b": np.linspace(0, 1, 20), "a": np.linspace(0, 1, 25)})
     noise = 0.02 * np.random.default_rng(0).normal(size=(25, 20))

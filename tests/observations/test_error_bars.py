@@ -56,6 +56,14 @@ def test_variances_draws_and_integrals_are_those_of_the_dense_process(method, ke
     assert deviation == pytest.approx(np.sqrt(amplitude * weights @ covariance @ weights), rel=0.12)
 
 
+def test_a_kernel_of_your_own_has_draws_with_its_variances():
+    (X, signal, noise), queries = waves(60), waves(25, 1)[0]
+    model = DKRR(kernel=lambda A, B: oracle.kernel_matrix(A, B, "matern32", 0.4), lam=1e-4)
+    mean, surface = model.fit(X, signal + 0.1 * noise).predict(queries, True, noise=False)
+    scores = (model.sample(queries, 1000) - mean[:, None]) / surface[:, None]
+    assert_allclose(np.sqrt(np.mean(scores**2, axis=1)), 1, atol=0.1)
+
+
 @pytest.mark.parametrize("method", ["cells", "fourier"])
 def test_a_draw_is_one_function_whatever_the_chunks(method):
     (X, signal, noise), queries = waves(2500), waves(120, 1)[0]

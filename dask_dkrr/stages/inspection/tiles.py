@@ -77,6 +77,8 @@ def planned(job: Job, kernel: Kernel, lam: float, **choices: bool) -> Inspection
     survey, (frame, tiling, _) = job.data.survey, cells.tiled(job, kernel)
     spread = np.quantile(np.abs(survey.sample.y[:UNIT_ROWS, :-1]), 0.9, axis=0)
     unit = np.where(spread > 0, spread, 1)
+    if not kernel.fused:  # its form then stands in for it, at an amplitude of one
+        lam /= kernel.diagonal(survey.sample.X[:UNIT_ROWS]).mean()
     return Inspection(
         frame, tiling, lam * survey.weight, unit, survey.size, job.design.seed, **choices
     )
