@@ -1,14 +1,15 @@
 """The kernel of tables: a smooth term, steps, additive effects and a linear term."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from ..core.arrays import Indices, Matrix, Vector
+from ..core.arrays import Block, Indices, Matrix, Vector
 from ..core.record import record
 from ..linalg.simd import loops, tabular
 from ..linalg.simd.tabular import ADDITIVE, LINEAR, LOG_2, RANKS, STEPS, VALUES
@@ -19,6 +20,7 @@ from .radial import RadialKernel
 KNOTS = 128  # of a feature's ranks, between which they are interpolated
 KNEE = 3  # mean deviations, beyond which a tail is on a log scale; normal values hardly bend
 REACH = 3  # spreads beyond the data, after which a wild value moves a prediction no further
+STRIP_ROWS = 64  # of a matrix, which then stay in the cache while they are multiplied
 PRESENT = 0.5  # a category's coordinate is √½ for its own level, and else about 0
 
 
@@ -100,6 +102,29 @@ class Blend:
         out += self._linear(A) @ self._linear(B).T
         return out
 
+    def product(self, A: Matrix, B: Matrix, vectors: Matrix) -> Matrix:
+        out = self._linear(A) @ (self._linear(B).T @ vectors)
+        for rows, values in self._strips(A, B):
+            out[rows] += values @ vectors
+        return out
+
+    def gradient(self, rows: Block, B: Matrix, vectors: Matrix) -> Matrix:
+        ours, theirs = self._linear(rows.X), self._linear(B)
+        residuals, out = ours @ (theirs.T @ vectors) - rows.y, np.zeros(vectors.shape)
+        for some, values in self._strips(rows.X, B):
+            residuals[some] = rows.w[some, None] * (residuals[some] + values @ vectors)
+            out += values.T @ residuals[some]
+        return out + theirs @ (ours.T @ residuals)
+
+    def _strips(self, A: Matrix, B: Matrix) -> Iterator[tuple[slice, Matrix]]:
+        """Rows of the matrix without its linear term, each strip in the place of the last."""
+        columns = loops.padded_columns(B)
+        strip = np.empty((STRIP_ROWS, columns.shape[1]))
+        for start in range(0, len(A), STRIP_ROWS):
+            some = A[rows := slice(start, start + STRIP_ROWS)]
+            tabular.fill(strip[: len(some)], some, columns, *self._settings, False)
+            yield rows, strip[: len(some), : len(B)]
+
     def diagonal(self, A: Matrix) -> Vector:
         return self._settings[1].sum() + np.square(self._linear(A)).sum(axis=1)
 
@@ -159,6 +184,12 @@ class Tabular(Named):
 
     def diagonal(self, A: Matrix) -> Vector:
         return self.blend.diagonal(self.ranks(A))
+
+    def product(self, A: Matrix, B: Matrix, vectors: Matrix) -> Matrix:
+        return self.blend.product(self.ranks(A), self.ranks(B), vectors)
+
+    def gradient(self, rows: Block, B: Matrix, vectors: Matrix, dtype: DTypeLike) -> Matrix:
+        return self.blend.gradient(rows.warped(self.ranks), self.ranks(B), vectors)
 
     def resolved(self, axes: Axes) -> Kernel:
         if axes.coordinates != self.ranks.bounds[-1]:

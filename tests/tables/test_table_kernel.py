@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from dask_dkrr import DKRR, load
+from dask_dkrr.core.arrays import Block
 from dask_dkrr.kernels.tabular import Blend, Ranks
 
 
@@ -32,6 +33,16 @@ def test_the_loops_give_the_formula(case):
     np.testing.assert_allclose(blend.matrix(A[:11], A), dense(blend, A[:11], A), atol=1e-10)
     np.testing.assert_allclose(blend.diagonal(A), dense(blend, A, A).diagonal())
     assert np.linalg.eigvalsh(blend.matrix(A, A)).min() > 0
+
+
+def test_products_are_those_of_the_matrix(case):
+    blend, B = case
+    rng, A = np.random.default_rng(2), np.tile(B, (3, 1))
+    vectors, y, w = rng.normal(size=(len(B), 2)), rng.normal(size=(len(A), 2)), rng.random(len(A))
+    K, rows = dense(blend, A, B), Block(A, y, w, np.arange(len(A)))
+    np.testing.assert_allclose(blend.product(A, B, vectors), K @ vectors, atol=1e-8)
+    expected = K.T @ (w[:, None] * (K @ vectors - y))
+    np.testing.assert_allclose(blend.gradient(rows, B, vectors), expected, atol=1e-6)
 
 
 def test_the_slopes_are_those_of_the_formula(case):
