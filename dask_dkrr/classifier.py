@@ -27,6 +27,8 @@ from .linalg import backends
 from .predictor import Predictor
 from .storage.folders import PathLike
 
+# The rows of a rare class are no bad rows, and probabilities need no error bars.
+FOR_INDICATORS = {"loss": "squared", "target_transform": None, "error_bars": "uniform"}
 # A link's settings: an offset, the weights of the two tails, and the log of each one's softness.
 FIRST_LINK = np.array([0, 1, 1, -3.0, -3.0])  # about the identity between 0 and 1
 LINK_PRIOR = 1.0  # the spread of each, which matters only for few held-out rows
@@ -53,7 +55,9 @@ class DKRRClassifier(ClassifierMixin, BaseEstimator):
         labels = classes.one_column(y)
         known = classes.classes_of(labels)
         wanted = np.arange(len(known) == 2, len(known))  # of two, one tells all
-        regressor = DKRR(**self.get_params(deep=False))
+        settings = self.get_params(deep=False)
+        plain = {name: value for name, value in FOR_INDICATORS.items() if settings[name] == "auto"}
+        regressor = DKRR(**settings | plain)
         regressor.fit(X, classes.indicators(labels, known, wanted), sample_weight, groups=groups)
         fitted, links = regressor._result, np.tile(FIRST_LINK, (len(wanted), 1))
         if held := fitted.held_out:

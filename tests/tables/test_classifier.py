@@ -32,6 +32,14 @@ def test_probabilities_are_near_the_true_ones(count, tmp_path):
     assert (model.predict(X[1000:]) == NAMES[found.argmax(axis=1)]).all()
 
 
+def test_the_rows_of_a_rare_class_are_not_set_aside():
+    rng = np.random.default_rng(0)
+    X, y = rng.random((1000, 2)), rng.random(1000) < 0.02
+    model = DKRRClassifier().fit(X, y)
+    assert model.regressor_.predict(X).mean() == pytest.approx(y.mean(), rel=0.2)
+    assert model.predict_proba(X)[:, 1].mean() == pytest.approx(y.mean(), rel=0.2)
+
+
 def test_every_kind_of_input_gives_the_same(no_compute):
     X, y, _ = trees(200, 3)
     y[:5] = None
