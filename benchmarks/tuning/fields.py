@@ -157,7 +157,7 @@ def tracks():
         grid_points(f"Baja tracks, fold {fold}", X[~out], y[~out], X[out], y[out], track[~out])
 
 
-def trends(draws=60):
+def trends(draws=40):
     """How often a trend is found, and how often a named one's 95% interval holds the truth."""
     x = np.linspace(0, 1, 200)[:, None]
     far = np.sqrt(3) * abs(x - x.T)

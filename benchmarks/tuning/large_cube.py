@@ -1,11 +1,13 @@
 """A cloudy cube on a worker that is far smaller than its rows: no settings, a kill, and a rerun.
 
-It needs 6 GB of temporary space.
+`python -m benchmarks.tuning.large_cube SIDE` takes another size. It needs 6 GB of temporary space.
 """
 
 import multiprocessing
 import os
+import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -18,8 +20,10 @@ from benchmarks import datasets
 from benchmarks.harness import PeakMemory, timed, verdict
 from dask_dkrr import DKRR
 
-STEPS, SIDE, CLOUD = 60, 600, 0.25
-WORKER_LIMIT, KILL_AFTER = 600_000_000, 60
+STEPS, CLOUD = 60, 0.25
+SIDE = int(sys.argv[1]) if sys.argv[1:] else 600
+WORKER_LIMIT = 850_000_000
+CHECKPOINTS = 40  # before the kill
 
 
 def write_cube(path):
@@ -47,6 +51,10 @@ def fit(model, path, address):
         return model.fit(seen.coords, seen)
 
 
+def checkpoints(workdir):
+    return len(list(workdir.glob("checkpoints-*/*")))
+
+
 def main():
     worker = {"n_workers": 1, "threads_per_worker": 1, "memory_limit": WORKER_LIMIT}
     with (
@@ -60,12 +68,13 @@ def main():
         first = multiprocessing.get_context("spawn").Process(target=fit, args=arguments)
         with PeakMemory(*pids.values()) as peak:
             first.start()
-            first.join(KILL_AFTER)
+            while first.is_alive() and checkpoints(model.workdir) < CHECKPOINTS:
+                time.sleep(0.2)
             assert first.is_alive(), "it ended before the kill"
             first.kill()
             seconds, _ = timed(lambda: model.fit(cube.seen.coords, cube.seen))
         assert client.run(os.getpid) == pids, "the worker was restarted"
-        print(f"Killed after {KILL_AFTER} s; the rerun took {seconds:.0f} s")
+        print(f"Killed after {CHECKPOINTS} checkpoints; the rerun took {seconds:.0f} s")
         print(*model.report_["model"], sep="\n")
         part = cube.isel(time=[STEPS // 2])
         guess = model.predict(part.seen.coords, where=part.seen.isnull())

@@ -84,8 +84,10 @@ def plain_structure(
     split, validation = window.split if window else split, problem.request.validation
     weights = dict.fromkeys(split.kinds(validation), 1.0)
     if window and validation != "random":  # the target's own gaps are better than any blocks
-        scored = validation != "blocks" and "random" in split.held
-        weights = {"gaps": 1.0} | ({"random": GAP_WEIGHT} if scored else {})
+        lacking = problem.size < problem.job.sizes.rows  # else nothing says that gaps are wanted
+        weights = {"gaps": 1.0 if lacking else MINOR_WEIGHT}
+        if validation != "blocks" and "random" in split.held:
+            weights["random"] = GAP_WEIGHT if lacking else 1.0
     elif [*weights] == ["random"] and validation is None and "blocks" in split.held:
         weights |= {"blocks": MINOR_WEIGHT} if is_thin(problem.sample.X / proposals.metric) else {}
     holes = "blocks" in weights and has_gaps(informative(problem.sample), proposals.metric)
@@ -238,7 +240,7 @@ def _refined(best: Structure, margin: float) -> Structure:
     best = replace(best, trial=trial, refine=refine)
     if name == local_grain and best.estimate.kernel.formula.smoothness < 1:
         # Grain that varies passes for roughness.
-        among = replace(bench, weights={next(iter(bench.weights)): 1.0})
+        among = replace(bench, weights={max(bench.weights, key=bench.weights.__getitem__): 1.0})
         smoother, _ = among.shortlisted([sums.smoother(bench, best.as_terms)], best.estimate)
         if among.gain(trial := bench.trial(smoother, refine), best.trial, 0) > WORTHWHILE_STEP:
             return replace(best, estimate=smoother, trial=trial)
