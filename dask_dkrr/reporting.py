@@ -97,8 +97,8 @@ class Outcome(NamedTuple):
     def set_aside(self, rows: Vector, mean: Vector) -> list[dict[str, Any]]:
         """For each target, given its number of rows and their mean."""
         kept = self.cleaned.job.data.survey
-        if self.cleaned.in_logs:
-            shifts = -self.bad.y.sum(axis=0) / rows * mean
+        if self.cleaned.in_logs or self.request.has_errors:  # the two means are not comparable
+            shifts = -self.bad.y.sum(axis=0) / rows * (mean if self.cleaned.in_logs else 1)
         else:
             shifts = kept.moments.mean + self.component.intercept - mean
         return [
