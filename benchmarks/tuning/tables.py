@@ -15,11 +15,11 @@ from dask_dkrr import DKRR, DKRRClassifier
 
 # Package, table, target, and columns that would give the target away.
 FRESH = [
-    ("ggplot2", "diamonds", "price", []),
     ("ISLR", "Wage", "logwage", ["wage"]),
     ("mosaicData", "SaratogaHouses", "price", []),
     ("Ecdat", "Schooling", "lwage76", ["wage76"]),
     ("openintro", "ncbirths", "weight", ["lowbirthweight"]),
+    ("ggplot2", "diamonds", "price", []),
 ]
 
 

@@ -250,7 +250,13 @@ def _is_band(text: str) -> bool:
 
 def _refuse_misread_numbers(name: str, stats: ColumnStats) -> None:
     banded = np.mean([_is_band(text_of(value)) for value in stats.values]) >= 1 / 3
-    if not banded and _share(stats, lambda value: _NUMBER_LIKE.fullmatch(text_of(value))) >= 0.5:
+    words = [n for value, n in stats.counts.items() if not _NUMBER_LIKE.fullmatch(text_of(value))]
+    coded = len(stats.counts) <= FEW_LEVELS and 2 * sum(words) > sum(stats.counts.values())
+    coded &= all(text_of(value).isalnum() for value in stats.counts)
+    if (
+        not (banded or coded)
+        and _share(stats, lambda value: _NUMBER_LIKE.fullmatch(text_of(value))) >= 0.5
+    ):
         odd = sorted(text_of(v) for v in stats.counts if not _are_numbers(ColumnStats([], {v: 1})))
         raise ValueError(
             f"Column {name!r} looks like numbers or dates, but holds text such as "

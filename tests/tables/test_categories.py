@@ -76,10 +76,11 @@ def test_too_many_levels_are_refused(monkeypatch):
         DKRR().fit(X, y)
 
 
-def test_bands_are_categories():
-    X = pd.DataFrame({"speed": ["1-9", "10-24", "25-39", "55"] * 5})
-    model = DKRR(**GIVEN).fit(X, np.arange(20.0))
-    assert model.report_["categories"] == {"speed": ["1-9", "10-24", "25-39", "55"]}
+@pytest.mark.parametrize("values", [["1-9", "10-24", "25-39", "55"], ["2", "3", *["yes"] * 3]])
+def test_bands_and_a_few_codes_among_words_are_categories(values):
+    X = pd.DataFrame({"answer": values * 5})
+    model = DKRR(**GIVEN).fit(X, np.arange(len(X)))
+    assert model.report_["categories"] == {"answer": sorted(set(values))}
 
 
 def test_a_sparse_matrix_is_never_dense_as_a_whole(monkeypatch):
