@@ -20,6 +20,7 @@ FEWEST_PROBES = 20  # fewer have no 95% quantile
 RAMP = 0.25  # of the holes, the smallest, are still partly like single missing rows
 LEAST_OUTLIER = 5.0  # standard deviations
 BEYOND_TAIL = 1.5  # times the miss that one row in a thousand has: so few only roughly fix it
+LEAST_SIGNAL = 0.2  # of the misses' size
 ROUGHNESS, FEATURES = 2, 4  # where these start among the ``inputs``
 
 
@@ -103,6 +104,8 @@ class Noise:
             return self
         seen = inputs(probes.X, probes.predicted, probes.surface / self.level, probes.roughness)
         seen[:, 0] *= probes.in_hole.any()  # else their variances need not be the model's
+        # A flat model's prediction varies only by the row that is left out, and so betrays it.
+        seen[:, 1] *= seen[:, 1].std() > LEAST_SIGNAL * np.std(probes.y - probes.predicted)
         scale = LogScale.of(seen[beside], np.mean(scores[beside] ** 2 / overall, axis=1))
         scale = scale.shifted(-np.log(np.mean(np.exp(2 * scale(seen[beside])))) / 2)
         amplitude = _covering(scores[beside] / np.exp(scale(seen[beside]))[:, None])

@@ -115,6 +115,12 @@ def test_error_bars_follow_roughness_and_have_no_jumps():
     assert np.abs(np.diff(fine)).max() < 0.05 * fine.max()
 
 
+def test_rows_at_one_place_give_their_own_spread():
+    y = waves(300)[2]
+    deviation = DKRR().fit(np.zeros((300, 1)), y).predict([[0.0]], return_std=True)[1]
+    assert deviation == pytest.approx(y.std(), rel=0.15)
+
+
 def test_under_weights_a_standard_deviation_is_that_of_the_average_weight():
     X, signal, noise = waves(1500)
     w = 10 ** np.random.default_rng(2).uniform(-2, 2, 1500)
