@@ -24,6 +24,7 @@ from ..stages.maps import Map, Residuals, fit_map
 from ..stages.trend import LinearTerms, Trend, telling_rows
 from ..storage.parts import discard_parts
 from ..tuning.choice import Choice
+from ..tuning.scales import carries_weight
 
 MOST_TUNINGS = 5
 SPOILT = 1 / 3  # of the squared misses: if rows that hold more were tuned on, tuning was misled
@@ -108,12 +109,14 @@ class Beneath:
     model: Map | None
     trend: Trend | None
     modes: Vector | float = np.nan
+    least_weight: float = 0.0  # of the rows that have any say
 
     def predict(self, X: Matrix) -> Matrix:
         parts = (part.predict(X) for part in (self.model, self.trend) if part and len(X))
         return sum(parts, self.intercept + np.zeros((len(X), 1)))
 
     def __call__(self, block: Block) -> Block:
+        block = block.take(block.w >= self.least_weight)
         is_modal = (block.y == self.modes).all(axis=1)
         return block.with_targets(np.column_stack([block.y - self.predict(block.X), is_modal]))
 
@@ -142,6 +145,11 @@ class Cleaned:
     bad_groups: Block | None  # the labels of all their rows
     passes: int
     least: Vector  # of each target's rows, in its own units
+
+    @property
+    def weighty_share(self) -> float:
+        """Rows of negligible weight do not count for the average, as those of none do not."""
+        return float(carries_weight(self.job.data.survey.sample.w).mean())
 
 
 @dataclass
@@ -176,7 +184,11 @@ class _Rounds:
 
     def inspected(self, setting: Setting) -> Inspected:
         request, survey = self.request, self.job.data.survey
-        job = self.job.retargeted(replace(setting.beneath, modes=tiles.modes(survey.sample)))
+        weighty = survey.sample.take(carries_weight(survey.sample.w))
+        least = weighty.w.min() * (weighty.size < survey.sample.size)
+        job = self.job.retargeted(
+            replace(setting.beneath, modes=tiles.modes(weighty), least_weight=least)
+        )
         job = job.lifted(setting.kernel)
         plan = tiles.planned(
             job,

@@ -45,7 +45,8 @@ def solve(cleaned: Cleaned) -> Solved:
     solved = _least_squares(setting, job, gained, setting.choice.calibration.noise)
     if isinstance(request.loss, Loss):
         solved = _reweighted(setting, job, request.loss, solved, gained)
-    fit, noise, trend = solved
+    (fit, noise, trend), share = solved, cleaned.weighty_share
+    noise = replace(noise, level=noise.level * share, mean_square=noise.mean_square * share)
     if found and request.has_local_error_bars:
         noise = noise.following(_probes(cleaned), anchored=not setting.is_like_cells)
         if setting.is_exact:
@@ -106,7 +107,10 @@ def _probes(cleaned: Cleaned) -> Probes:
     if not (cleaned.setting.is_like_cells or cleaned.setting.is_exact):
         scale = cleaned.setting.lam * survey.weight / cleaned.inspected.plan.ridge
         probes = _of_trial(cleaned) or probes._replace(surface=probes.surface * scale)
-    beneath, w = cleaned.setting.beneath.predict(probes.X), probes.w * survey.size / survey.weight
+    beneath, w = (
+        cleaned.setting.beneath.predict(probes.X),
+        probes.w * cleaned.weighty_share * survey.size / survey.weight,
+    )
     return probes._replace(y=probes.y + beneath, predicted=probes.predicted + beneath, w=w)
 
 
