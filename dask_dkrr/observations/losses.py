@@ -27,6 +27,8 @@ class Reweighting:
     model: Model
     noise: float
 
+    is_large = True
+
     def __call__(self, block: Block) -> Block:
         if not block.size:
             return block

@@ -104,7 +104,7 @@ def _checked_weights(columns: Columns, shape: Shape) -> Vector:
     weights = as_numbers(columns, ["sample_weight"], shape)
     missing_values(weights, ["sample_weight"])
     if (weights < 0).any():
-        raise ValueError("sample_weight has negative values. Use zero to leave a row out.")
+        raise ValueError("sample_weight or errors has negative values. Use NaN to leave a row out.")
     return weights[:, 0]
 
 
@@ -157,8 +157,10 @@ class Rows:
 
     def map(self, function: Callable[..., Any] = identity, *arguments: Any) -> list[Delayed]:
         """``function(block, *arguments)`` for each block."""
-        # A step may hold a whole model, which the graph must hold only once.
-        steps = shared(self.steps) if any(hasattr(step, "model") for step in self.steps) else None
+        # A step that ``is_large`` holds a model or many positions, which the graph must hold only once.
+        steps = (
+            shared(self.steps) if any(hasattr(step, "is_large") for step in self.steps) else None
+        )
         return [
             task(
                 _apply,

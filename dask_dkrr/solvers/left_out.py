@@ -54,7 +54,7 @@ def _fill(
             count += wanted[place]
         if not count:
             continue
-        gram, _ = groups._system(rows, ridge, some, profile)
+        gram, _ = groups.system(rows, ridge, some, profile)
         if not factor_padded(gram):
             continue
         alpha, corner = tiles.empty(y.shape[1], n, y), tiles.empty(count, count, y)

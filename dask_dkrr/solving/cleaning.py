@@ -106,13 +106,15 @@ class Beneath:
     """All of a surface but its kernel. As a step, it gives the rows of an inspection."""
 
     intercept: Vector
-    model: Map | None
+    map: Map | None
     trend: Trend | None
     modes: Vector | float = np.nan
     least_weight: float = 0.0  # of the rows that have any say
 
+    is_large = True
+
     def predict(self, X: Matrix) -> Matrix:
-        parts = (part.predict(X) for part in (self.model, self.trend) if part and len(X))
+        parts = (part.predict(X) for part in (self.map, self.trend) if part and len(X))
         return sum(parts, self.intercept + np.zeros((len(X), 1)))
 
     def __call__(self, block: Block) -> Block:
@@ -251,7 +253,7 @@ class _Rounds:
         may = self.request.finds("target_transform") and not (
             self.in_logs or self.request.has_errors
         )
-        plain = len(setting.intercept) == 1 and not (setting.beneath.model or setting.beneath.trend)
+        plain = len(setting.intercept) == 1 and not (setting.beneath.map or setting.beneath.trend)
         if not (may and plain and self.job.data.survey.target_range.min() > 0):
             return False
         near = found.neighbourhood(found.findings.bad.position)[1]
@@ -302,10 +304,12 @@ def cleaned(job: Job, request: Request, tune: Tune, axes: Axes, labels: Rows | N
 class Without:
     """The step that drops the rows at some positions, which may be many."""
 
-    model: Indices
+    positions: Indices
+
+    is_large = True
 
     def __call__(self, block: Block) -> Block:
-        return block.take(~np.isin(block.position, self.model))
+        return block.take(~np.isin(block.position, self.positions))
 
 
 def _labelled(names: Vector, block: Block) -> Block:

@@ -97,7 +97,7 @@ def component(cleaned: Cleaned, solved: Solved, targets: tuple[int, ...]) -> Com
 def _is_rough(cleaned: Cleaned, solved: Solved) -> bool:
     """The roughest kernel follows no slopes: it leaves the rows' range only where they clash."""
     formulas, beneath = formulas_of(cleaned.setting.kernel.form.profile), cleaned.setting.beneath
-    return all(each.smoothness < 1 for each in formulas) and not (beneath.model or solved.trend)
+    return all(each.smoothness < 1 for each in formulas) and not (beneath.map or solved.trend)
 
 
 def _probes(cleaned: Cleaned) -> Probes:

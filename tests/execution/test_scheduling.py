@@ -119,9 +119,9 @@ def test_a_frame_of_one_partition_is_predicted_on_all_threads(monkeypatch):
     model = DKRR("nystrom", n_basis=50, **SETTINGS).fit(frame, y)
     expected = model.predict(frame)
 
-    def counted(self, X, **options):
-        sizes.append(len(X))
-        return evaluate(self, X, **options)
+    def counted(*arguments):
+        sizes.append(len(arguments[-1]))
+        return evaluate(*arguments)
 
     monkeypatch.setattr(Predictor, "_evaluate", counted)
     with dask.config.set(num_workers=4):

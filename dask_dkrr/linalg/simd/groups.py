@@ -29,7 +29,7 @@ def solve_in_single_precision(
     """Solve and mark these groups, up to the first that is too ill-conditioned."""
     for group in groups:
         span = slice(bounds[group], bounds[group + 1])
-        gram, definite = _system(rows, ridge, members[span], profile)
+        gram, definite = system(rows, ridge, members[span], profile)
         targets = np.ascontiguousarray(y[members[span]].T)
         solutions, factor = np.zeros(targets.shape), np.empty(gram.shape, np.float32)
         room = np.empty(len(gram)), np.empty((1, len(gram)), np.float32)
@@ -101,7 +101,7 @@ def solve_groups(
         if not unsolved[group]:
             continue
         some = members[bounds[group] : bounds[group + 1]]
-        gram, definite = _system(rows, ridge, some, profile)
+        gram, definite = system(rows, ridge, some, profile)
         if not (definite and factor_padded(gram)):
             continue
         c = tiles.empty(y.shape[1], len(some), y)
@@ -131,7 +131,7 @@ def variances(
     as_written()
     for group in range(len(unsolved)):
         some = members[bounds[group] : bounds[group + 1]]
-        gram, definite = _system(rows, ridge, some, profile)
+        gram, definite = system(rows, ridge, some, profile)
         unsolved[group] = not (definite and factor_padded(gram))
         origin = rows[some[len(some) // 2]]
         columns = loops.padded_columns(loops.gathered(rows, some, origin))
@@ -148,7 +148,7 @@ def variances(
 
 
 @compiled
-def _system(rows: Matrix, ridge: Vector, some: Indices, profile: Profile) -> tuple[Matrix, bool]:
+def system(rows: Matrix, ridge: Vector, some: Indices, profile: Profile) -> tuple[Matrix, bool]:
     """``K + diag(ridge)`` for some rows, padded, and whether the ridge survives rounding."""
     as_written()
     local = loops.gathered(rows, some, rows[some[len(some) // 2]])
