@@ -13,10 +13,8 @@ from ..observations.noise import Noise
 from ..observations.roughness import COUNTS
 from ..observations.scatter import quantiles
 from ..solvers.draws import Draws
-from ..solvers.model import LeftOut, Model
+from ..solvers.model import Model
 from .inspection.tiles import LocalRoughness
-from .maps import Mapped
-from .trend import Trended
 
 
 class Belief(NamedTuple):
@@ -74,14 +72,14 @@ class Component:
         """Of the surface, along a first axis."""
         assert self.noise
         sizes = np.sqrt(found.noise / self.noise.level * self._weights(X)[:, None])
-        each = [_errors(self.model, X, draws.of_part(target)) for target in self.targets]
+        each = [self.model.errors(X, draws.of_part(target)) for target in self.targets]
         values = found.mean + sizes * np.transpose(each)
         return self.logarithm.mean(values, found.noise) if self.logarithm else values
 
     def plausible(self, X: Matrix) -> Matrix:
         """The least and the greatest observation that is no outlier, along a first axis."""
         assert self.noise
-        shift, gain, surface = _left_out(self.model, X)
+        shift, gain, surface = self.model.left_out(X)
         mean = self.model.predict(X) + self.intercept + shift
         reach = self.noise.outlying * np.sqrt(self._belief(X, mean, surface).total) / gain[:, None]
         return self._own_units(np.array([mean - reach, mean + reach]))
@@ -105,27 +103,3 @@ class Component:
 
     def _own_units(self, values: Matrix) -> Matrix:
         return np.exp(values.clip(max=700)) if self.logarithm else values
-
-
-def _errors(model: Model, X: Matrix, draws: Draws) -> Matrix:
-    if isinstance(model, Mapped):
-        sites, which = model.map.layering.distinct_sites(X)
-        fixed = model.map.model.errors(sites, draws.of_part(0))[which]
-        return _errors(model.model, X, draws.of_part(1)) + np.sqrt(model.weight) * fixed
-    if isinstance(model, Trended):
-        trend = model.trend
-        missed = trend.terms(X) - model.model.predict(X)[:, len(trend.amplitude) :]
-        slopes = draws.generator().multivariate_normal(
-            0 * trend.covariance[0], trend.covariance, draws.count
-        )
-        return model.model.errors(X, draws.of_part(0)) + missed @ slopes.T
-    return model.errors(X, draws)
-
-
-def _left_out(model: Model, X: Matrix) -> LeftOut:
-    if not isinstance(model, Mapped | Trended):
-        return model.left_out(X)
-    shift, gain, surface = _left_out(model.model, X)
-    if isinstance(model, Trended) and np.ndim(shift):
-        shift = np.asarray(shift)[:, : len(model.trend.amplitude)]
-    return LeftOut(shift, gain, surface + model.variance(X) - model.model.variance(X))

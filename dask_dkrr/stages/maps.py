@@ -22,7 +22,8 @@ from ..methods import METHODS
 from ..methods.interface import Cost, Design, Job, Sizes, Source
 from ..passes.routing import route
 from ..passes.survey import survey
-from ..solvers.model import Model
+from ..solvers.draws import Draws
+from ..solvers.model import LeftOut, Model
 from ..solvers.neighbours import compact_groups, nearest, search_tree
 from ..storage.parts import discard_parts
 
@@ -114,12 +115,18 @@ class Map(Model):
         sites, which = self.layering.distinct_sites(X)
         return self.model.variance(sites)[which]
 
+    def errors(self, X: Matrix, draws: Draws) -> Matrix:
+        sites, which = self.layering.distinct_sites(X)
+        return self.model.errors(sites, draws)[which]
+
 
 @dataclass(frozen=True, eq=False)
 class Residuals:
     """The step that subtracts a model from rows."""
 
     model: Model
+
+    is_large = True
 
     def __call__(self, block: Block) -> Block:
         return block.minus(self.model.predict(block.X)) if block.size else block
@@ -143,6 +150,14 @@ class Mapped(Model):
 
     def variance(self, X: Matrix) -> Vector:
         return self.model.variance(X) + self.weight * self.map.variance(X)
+
+    def errors(self, X: Matrix, draws: Draws) -> Matrix:
+        fixed = math.sqrt(self.weight) * self.map.errors(X, draws.of_part(0))
+        return self.model.errors(X, draws.of_part(1)) + fixed
+
+    def left_out(self, X: Matrix) -> LeftOut:
+        found = self.model.left_out(X)
+        return found._replace(variance=found.variance + self.weight * self.map.variance(X))
 
     def districts(self, with_std: bool) -> Callable[[Matrix], Indices] | None:
         return self.model.districts(with_std)

@@ -12,7 +12,8 @@ import numpy as np
 from ..core.arrays import Block, Indices, Matrix, Vector
 from ..core.record import record
 from ..kernels.base import Kernel
-from ..solvers.model import Model
+from ..solvers.draws import Draws
+from ..solvers.model import LeftOut, Model
 from ..solvers.neighbours import nearest, search_tree
 from ..solvers.ridge import factor_kernel, solve_factored
 
@@ -146,8 +147,24 @@ class Trended(Model):
         return self.model.predict(X)[:, : len(self.trend.amplitude)] + self.trend.predict(X)
 
     def variance(self, X: Matrix) -> Vector:
-        missed = self.trend.terms(X) - self.model.predict(X)[:, len(self.trend.amplitude) :]
-        return self.model.variance(X) + np.sum(missed @ self.trend.covariance * missed, axis=1)
+        return self.model.variance(X) + self._of_slopes(X)
+
+    def errors(self, X: Matrix, draws: Draws) -> Matrix:
+        covariance, generator = self.trend.covariance, draws.generator()
+        slopes = generator.multivariate_normal(0 * covariance[0], covariance, draws.count, "ignore")
+        return self.model.errors(X, draws.of_part(0)) + self._missed(X) @ slopes.T
+
+    def left_out(self, X: Matrix) -> LeftOut:
+        shift, gain, variance = self.model.left_out(X)
+        shift = np.atleast_2d(shift)[:, : len(self.trend.amplitude)]
+        return LeftOut(shift, gain, variance + self._of_slopes(X))
 
     def districts(self, with_std: bool) -> Callable[[Matrix], Indices] | None:
         return self.model.districts(with_std)
+
+    def _missed(self, X: Matrix) -> Matrix:
+        return self.trend.terms(X) - self.model.predict(X)[:, len(self.trend.amplitude) :]
+
+    def _of_slopes(self, X: Matrix) -> Vector:
+        missed = self._missed(X)
+        return np.sum(missed @ self.trend.covariance * missed, axis=1)
