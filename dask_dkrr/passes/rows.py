@@ -157,7 +157,7 @@ class Rows:
 
     def map(self, function: Callable[..., Any] = identity, *arguments: Any) -> list[Delayed]:
         """``function(block, *arguments)`` for each block."""
-        # A step that ``is_large`` holds a model or many positions, which the graph must hold only once.
+        # A large step holds a model or many positions, which the graph must hold only once.
         steps = (
             shared(self.steps) if any(hasattr(step, "is_large") for step in self.steps) else None
         )

@@ -57,8 +57,8 @@ def solve(cleaned: Cleaned) -> Solved:
         fit, noise = replace(fit, passes=fit.passes + 1), replace(noise, weighting=weighting.scale)
     fixed, passes = setting.mapped
     if fixed:
-        share = np.mean(fixed.amplitude / np.where(noise.amplitude > 0, noise.amplitude, np.inf))
-        fit = replace(fit, model=Mapped(fit.model, fixed, float(share)), passes=fit.passes + passes)
+        ratio = np.mean(fixed.amplitude / np.where(noise.amplitude > 0, noise.amplitude, np.inf))
+        fit = replace(fit, model=Mapped(fit.model, fixed, float(ratio)), passes=fit.passes + passes)
     return Solved(fit, noise, trend)
 
 

@@ -32,7 +32,7 @@ from .constants import SAMPLE_BYTES, SAMPLE_ROWS
 from .likeness import alike
 from .problem import Problem, sensible_methods
 from .propose.candidates import Proposals, at_likeliest_scale, propose
-from .propose.peaks import find_peaks
+from .propose.peaks import are_followed, find_peaks
 from .propose.tails import propose_warp
 from .propose.terms import Terms
 from .scales import Scales
@@ -244,7 +244,8 @@ def _proposed(problem: Problem) -> tuple[Problem, Proposals, int]:
     passes = 0
     if not (problem.is_exact or problem.is_opaque):
         peaks, passes = find_peaks(problem.job, problem.raw, problem.scales)
-        problem = replace(problem, peaks=peaks)
+        if peaks and not are_followed(problem, propose(problem, in_sample=True), peaks):
+            problem = replace(problem, peaks=peaks)
     proposals = propose(problem)
     return problem, proposals, passes + (proposals.patches is not None)
 

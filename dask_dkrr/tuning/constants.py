@@ -41,6 +41,7 @@ SUMMARY_WIDENING, SUMMARY_WIDENINGS = 1.3, 3  # more would blur the pattern: bet
 
 # Propose: rare events
 PEAK_HEIGHT = 7  # standard deviations: normal noise never gets there
+FOLLOWED = 0.1  # of a peak's squared height: a fit that misses less has no need to look closer
 FEWEST_PEAKS, MOST_PEAKS = 8, 256  # fewer cannot confirm each other, and more add nothing
 PEAK_ANCHORS, MOST_ANCHORS = (
     24,

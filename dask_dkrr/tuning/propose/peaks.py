@@ -8,8 +8,11 @@ from ...core.arrays import Block, Vector, concatenate
 from ...methods.interface import Job
 from ...passes.survey import survey
 from ...solvers.neighbours import nearest, search_tree
-from ..constants import FEWEST_PEAKS, MOST_PEAKS, PEAK_HEIGHT
+from ..constants import FEWEST_PEAKS, FOLLOWED, MOST_PEAKS, NEIGHBOURS, PEAK_HEIGHT
+from ..problem import Problem
 from ..scales import Scales, carries_weight
+from ..validate.validators import by_neighbours, losses
+from .candidates import Proposals
 
 
 def find_peaks(job: Job, sample: Block, scales: Scales) -> tuple[Block | None, int]:
@@ -30,6 +33,19 @@ def find_peaks(job: Job, sample: Block, scales: Scales) -> tuple[Block | None, i
     Z = scales.points(concatenate([peaks, sample.take(~is_peak)]).X)
     confirmed = nearest(search_tree(Z), Z[: min(peaks.size, MOST_PEAKS)], 2)[1][:, 1] < peaks.size
     return peaks.take(np.flatnonzero(confirmed)) if confirmed.mean() > 0.5 else None, passes
+
+
+def are_followed(problem: Problem, usual: Proposals, peaks: Block) -> bool:
+    """Whether the usual search already predicts them, so that they are just part of the field."""
+    if usual.diffuse:
+        return False
+    held, best = problem.scales(peaks), usual.candidates[0]
+    held = held.take(slice(None, None, 4))  # the others stay, to predict these
+    others = problem.sample.take(~np.isin(problem.sample.position, held.position))
+    missed = by_neighbours(others, held, lambda X: X / usual.metric, NEIGHBOURS)(
+        best.kernel, best.noise
+    )
+    return bool(np.median(missed / losses(held.y, held.w)) < FOLLOWED)
 
 
 def _beyond(limits: Vector, y: Vector) -> Vector:
