@@ -70,6 +70,7 @@ def seen():
         "friedman",
         "skewed",
         "digits",
+        "salinity",
     )
     problems = {name: getattr(datasets, name) for name in names}
     _no_worse_than_boosting(problems | {"keggundirected": lambda: uci("keggundirected")})
@@ -77,7 +78,7 @@ def seen():
 
 def unseen():
     """Data sets that had no part in that."""
-    names = ("salinity", "winds", "latent_heat", "carbon_dioxide")
+    names = ("winds", "latent_heat", "carbon_dioxide")
     names += ("prices", "regimes", "catchments")
     _no_worse_than_boosting({name: getattr(datasets, name) for name in names})
 
