@@ -87,10 +87,13 @@ class Setting:
         return self.kernel.fused or isinstance(self.kernel, Named)
 
     @property
+    def is_small(self) -> bool:
+        return self.job.data.survey.size <= WHOLE_ROWS
+
+    @property
     def is_exact(self) -> bool:
         method = METHODS[self.request.methods[0]]
-        few = self.job.data.survey.size <= WHOLE_ROWS
-        return bool(method.partition_solver) and few and self.kernel.fused
+        return bool(method.partition_solver) and self.is_small and self.kernel.fused
 
     @cached_property
     def is_like_cells(self) -> bool:

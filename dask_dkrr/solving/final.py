@@ -49,7 +49,7 @@ def solve(cleaned: Cleaned) -> Solved:
     noise = replace(noise, level=noise.level * share, mean_square=noise.mean_square * share)
     if found and request.has_local_error_bars:
         noise = noise.following(_probes(cleaned), anchored=not setting.is_like_cells)
-        if setting.is_exact:
+        if setting.is_small:
             noise = between_levels(
                 noise, setting.kernel, found.sample.at(job.data.survey.sample.position)
             )
@@ -91,6 +91,8 @@ def component(cleaned: Cleaned, solved: Solved, targets: tuple[int, ...]) -> Com
         * (surface + solved.noise.level)[:, None]
     )
     factor = ~in_hole @ np.exp(y) / (~in_hole @ logarithm.mean(predicted, variances))
+    # The misses of all rows sum to nothing, so what those of the probes sum to is chance.
+    factor /= np.exp(np.mean((y - predicted)[~in_hole], axis=0))
     return replace(made, logarithm=replace(logarithm, factor=factor))
 
 

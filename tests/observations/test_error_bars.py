@@ -115,6 +115,14 @@ def test_error_bars_follow_roughness_and_have_no_jumps():
     assert np.abs(np.diff(fine)).max() < 0.05 * fine.max()
 
 
+def test_error_bars_hold_between_the_levels_of_a_design():
+    X = np.stack(np.meshgrid(*[np.linspace(0, 1, 3)] * 4), axis=-1).reshape(-1, 4)
+    queries = np.random.default_rng(0).random((300, 4))
+    y, truth = (np.sqrt(1 + A).prod(axis=1) for A in (X, queries))
+    mean, deviation = DKRR().fit(X, y).predict(queries, return_std=True)
+    assert np.mean(np.abs(mean - truth) < 1.96 * deviation) > 0.8
+
+
 def test_rows_at_one_place_give_their_own_spread():
     y = waves(300)[2]
     deviation = DKRR().fit(np.zeros((300, 1)), y).predict([[0.0]], return_std=True)[1]
