@@ -82,7 +82,7 @@ def test_tuning_considers_a_new_method(monkeypatch):
     monkeypatch.delitem(METHODS, "nystrom")
     rng = np.random.default_rng(0)
     rows = rng.random((3000, 5))
-    model = DKRR().fit(rows, rows.sum(axis=1) + rng.normal(0, 0.5, 3000))
+    model = DKRR(kernel="matern52").fit(rows, rows.sum(axis=1) + rng.normal(0, 0.5, 3000))
     assert (model.method_, model.report_["reason"]) == ("sample", SAMPLE.strength)
 
 
