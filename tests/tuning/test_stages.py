@@ -10,6 +10,7 @@ import oracle
 import pytest
 
 from dask_dkrr import DKRR, tuning
+from dask_dkrr.execution import blas
 from dask_dkrr.execution.resources import Resources
 from dask_dkrr.features.schema import Features
 from dask_dkrr.inputs.opening import open_table
@@ -28,6 +29,13 @@ from dask_dkrr.tuning.choose.panels import Panel
 from dask_dkrr.tuning.propose.candidates import Proposals, propose
 from dask_dkrr.tuning.propose.likelihood import Estimate
 from dask_dkrr.tuning.validate import holdout, validators
+
+
+@pytest.fixture(autouse=True)
+def _one_blas_thread():
+    """As in a fit: tuning's own threads fill the cores."""
+    with blas.threads(1):
+        yield
 
 
 def job_of(X, y, **settings):
