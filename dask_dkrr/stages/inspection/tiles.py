@@ -42,10 +42,10 @@ class LocalRoughness:
 
 @record("findings")
 class Findings(NamedTuple):
-    """``bad`` rows have their residuals as targets, and their squared scores as weights."""
+    """``bad`` rows have their residuals as targets, and their weighted squares as weights."""
 
     bad: Block
-    others: float  # the sum of the other rows' squared scores
+    others: float  # the sum of the other rows' weighted squares
     probes: Probes
     tiles: dict[int, Roughness | Stored[Roughness]]
 
@@ -110,7 +110,8 @@ def _inspect(block: Block, plan: Inspection, node: int, shelf: Shelf) -> Finding
     rows, judged = rows.with_targets(rows.y[:, :-1]), rows.y[:, -1] == 0
     near = plan.neighbourhood(rows)
     screened = screen(near, judged & plan.screens, plan.trims)
-    own, squares = np.zeros(rows.size, bool), near.scores(screened.misses) ** 2
+    own = np.zeros(rows.size, bool)
+    squares = rows.w * np.square(near.rows.y - screened.misses.predicted).sum(axis=1)
     for tile, members, shares in plan.tiling.blend(near.rows.X):  # the others are its halo
         own[members] |= (tile == node) & (shares >= 0.5)
     keys = position_keys(rows.position, salt(plan.seed, Purpose.HOLD_OUT))

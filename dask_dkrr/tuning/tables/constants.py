@@ -21,5 +21,6 @@ FEW_ROWS = 3000  # an exact fit to these costs no more than the fewest landmarks
 LANDMARKS = (1000, 2000, 4000)  # each costs four times the last
 MOST_ENTRIES = 2**31  # rows times landmarks, unless those are the fewest: a pass takes seconds
 HOPELESS = 1.7  # times the plain model's squared error: more landmarks never make that up
+HOPELESS_ON_MANY = 1.1  # the same, where the plain model has rows that a trial must forgo
 UNEXPLAINED = 0.3  # of the noise: what landmarks may miss of the kernel
 TRIAL_ROWS = 2**14  # beyond them, a smooth fit hardly improves

@@ -88,7 +88,11 @@ def table_rival(
     if plain and problem.size > c.EXACT_ROWS and (design.n_basis or 0) > c.LANDMARKS[0]:
         quick = replace(design, n_basis=c.LANDMARKS[0])
         first = _trial(problem, split, method, quick, kernel, noise)
-        if all(first.losses(k).mean() > c.HOPELESS * plain.losses(k).mean() for k in first.held):
+        limit = c.HOPELESS if problem.size <= c.TRIAL_ROWS else c.HOPELESS_ON_MANY
+        if all(
+            first.losses(k).mean() > limit * plain.losses(k).mean()
+            for k in split.kinds(problem.request.validation)
+        ):
             return None
     trial = _trial(problem, split, method, design, kernel, noise)
     settings = {"method": method.name, "kernel": kernel, "lam": noise / problem.size}
